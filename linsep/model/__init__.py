@@ -1,0 +1,1 @@
+"""Bands, components, spectra, units and priors, as plain data."""

@@ -1,0 +1,1 @@
+"""Iterative methods for any symmetric positive definite operator. Nothing here knows of the sky."""

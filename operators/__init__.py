@@ -1,0 +1,1 @@
+"""Spaces, geometries and matrix-free operators."""
