@@ -1,0 +1,130 @@
+"""A band's transmission against frequency, and the quadrature that integrates a spectrum through it."""
+
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+
+from ..errors import InputError
+from .radiation import cmb_per_rj, mjysr_per_cmb, mjysr_per_rj
+
+Convention = Literal["intensity", "rayleigh-jeans"]
+CONVENTIONS = ("intensity", "rayleigh-jeans")
+
+_QUADRATURE_ERROR = 1e-7
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Bandpass:
+    """Transmission τ at `frequencies` (GHz), in any normalisation.
+
+    `convention` says what τ multiplies: "intensity" (Planck HFI) or "rayleigh-jeans" brightness temperature
+    (Planck LFI, WMAP). They differ by ν² and no table says which it follows, so there is no default.
+    """
+
+    frequencies: np.ndarray
+    transmission: np.ndarray
+    convention: Convention
+
+    def __post_init__(self) -> None:
+        frequencies, transmission = np.asarray(self.frequencies, float), np.asarray(self.transmission, float)
+        if self.convention not in CONVENTIONS:
+            raise InputError(
+                'a bandpass\'s convention is "intensity" (Planck HFI) or "rayleigh-jeans" (Planck LFI, WMAP), '
+                f"not {self.convention!r}."
+            )
+        if frequencies.ndim != 1 or frequencies.shape != transmission.shape:
+            raise InputError(
+                f"a bandpass needs one transmission per frequency, not shapes {transmission.shape} and "
+                f"{frequencies.shape}."
+            )
+        if not (np.isfinite(frequencies).all() and np.isfinite(transmission).all()) or (frequencies < 0).any():
+            raise InputError("a bandpass needs finite transmissions and finite frequencies that are not negative.")
+        order = np.argsort(frequencies, kind="stable")
+        order = order[frequencies[order] > 0]  # Planck's tables start at zero, where no spectrum is defined
+        for name, values in (("frequencies", frequencies[order]), ("transmission", transmission[order])):
+            values.flags.writeable = False
+            object.__setattr__(self, name, values)
+        if np.trapezoid(self.transmission, self.frequencies) <= 0:
+            raise InputError("a bandpass must transmit something: it needs two frequencies and a positive integral.")
+        if self.centre > 1e4:
+            raise InputError(f"the bandpass is centred on {self.centre:.3g} GHz. Give its frequencies in GHz.")
+
+    @classmethod
+    def top_hat(cls, frequency: float, width: float, convention: Convention = "intensity") -> Self:
+        """Even transmission over a full `width` in GHz, centred on `frequency`."""
+        if not 0 < width < 2 * frequency:
+            raise InputError(f"a top hat at {frequency} GHz needs a width between 0 and {2 * frequency} GHz.")
+        return cls(frequency + width * np.linspace(-0.5, 0.5, 1001), np.ones(1001), convention)
+
+    @cached_property
+    def centre(self) -> float:
+        """The transmission-weighted mean frequency, GHz."""
+        return float(np.average(self.frequencies, weights=self._areas))
+
+    def __repr__(self) -> str:
+        return f"Bandpass(centre={self.centre:.4g} GHz, {self.frequencies.size} rows, {self.convention})"
+
+    @cached_property
+    def _areas(self) -> np.ndarray:
+        """τ dν by the trapezium rule."""
+        padded = np.pad(self.frequencies, 1, mode="edge")
+        return self.transmission * (padded[2:] - padded[:-2]) / 2
+
+    @cached_property
+    def table_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes ν and weights w such that Σ w T_RJ(ν) = ∫τ I dν / ∫τ B′ dν, the signal in K_CMB."""
+        nodes, areas = self.frequencies[self._areas != 0], self._areas[self._areas != 0]
+        if self.convention == "rayleigh-jeans":
+            areas = areas / nodes**2
+        return nodes, areas * mjysr_per_rj(nodes) / (areas @ mjysr_per_cmb(nodes))
+
+    @cached_property
+    def short_rule(self) -> tuple[np.ndarray, np.ndarray]:
+        """The shortest Gaussian rule in ln ν that matches `table_rule` on power laws and modified blackbodies."""
+        nodes, weights = self.table_rule
+        exact = _trial_spectra(nodes) @ weights
+        for count in range(3, 40):
+            # Measured tables dip below zero, and Gauss needs a positive measure: each sign gets its own rule.
+            parts = [(sign, sign * weights > 0) for sign in (1, -1)]
+            rules = [(sign, *_gauss_rule(np.log(nodes[at]), sign * weights[at], count)) for sign, at in parts]
+            short_nodes = np.exp(np.concatenate([x for _, x, _ in rules]))
+            short_weights = np.concatenate([sign * w for sign, _, w in rules])
+            if np.allclose(_trial_spectra(short_nodes) @ short_weights, exact, rtol=_QUADRATURE_ERROR, atol=0):
+                return short_nodes, short_weights
+        return nodes, weights
+
+
+def rayleigh_jeans_weights(
+    frequency: float, bandpass: Bandpass | None, smooth: bool = True
+) -> tuple[np.ndarray, np.ndarray]:
+    """Nodes ν and weights w such that a spectrum T_RJ gives Σ w T_RJ(ν) in the band, in thermodynamic units.
+
+    A `smooth` spectrum gets a rule of a few nodes; any other, such as one with lines, gets every row of the table.
+    """
+    if not 0 < frequency < np.inf:
+        raise InputError(f"a frequency must be a positive number of GHz, not {frequency}.")
+    if bandpass is None:
+        return np.array([frequency], float), cmb_per_rj([frequency])
+    return bandpass.short_rule if smooth else bandpass.table_rule
+
+
+def _trial_spectra(frequencies: np.ndarray) -> np.ndarray:
+    power_laws = [frequencies**beta for beta in (-4.0, -2.0, 0.0, 2.0)]
+    dust = [frequencies**2.6 * np.exp(-frequencies / ghz) / -np.expm1(-frequencies / ghz) for ghz in (200, 1000)]
+    return np.array(power_laws + dust)
+
+
+def _gauss_rule(points: np.ndarray, masses: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """Gauss's rule for a discrete positive measure, by Golub and Welsch's method."""
+    if points.size <= count:
+        return points, masses
+    basis = np.sqrt(masses / masses.sum())[None]
+    for _ in range(count - 1):
+        vector = points * basis[-1]
+        for _ in range(2):  # the masses span many decades, so one orthogonalisation is not enough
+            vector -= (basis @ vector) @ basis
+        basis = np.vstack([basis, vector / np.linalg.norm(vector)])
+    nodes, vectors = np.linalg.eigh((basis * points) @ basis.T)
+    return nodes, masses.sum() * vectors[0] ** 2
