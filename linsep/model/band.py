@@ -1,0 +1,151 @@
+"""One frequency map and what is known about it."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from typing import TYPE_CHECKING, Any, Literal, Protocol
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..errors import InputError
+
+if TYPE_CHECKING:
+    from .bandpass import Bandpass
+
+STOKES_BY_ROWS = {1: "I", 2: "QU", 3: "IQU"}
+
+
+class NoiseModel(Protocol):
+    """Noise that is not independent between pixels. Maps have the shape, ordering and unit of the band's data.
+
+    Two further members are optional, and a method that needs a missing one refuses: `inverse_root(white)`, which
+    turns a map of unit white noise into one with covariance N⁻¹ (for draws), and `log_determinant`, the number
+    ln det N over the observed pixels (for the evidence).
+    """
+
+    @property
+    def weights(self) -> ArrayLike:
+        """About the diagonal of N⁻¹, and zero where nothing was observed. It only steers the preconditioner."""
+
+    def inverse(self, maps: np.ndarray) -> np.ndarray:
+        """Return N⁻¹ `maps`. It must be linear, symmetric and positive semidefinite."""
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Band:
+    """A map of the sky at one frequency. A band refers to its arrays: it neither copies nor changes them.
+
+    Attributes:
+        frequency: In GHz.
+        data: A HEALPix map: (npix,) for I, (2, npix) for Q/U or (3, npix) for I/Q/U. Or, with `pixel_size`, a 2-D
+            flat patch. NaN, infinite, UNSEEN and masked-array pixels get no weight.
+        variance: Noise variance per pixel, in `unit` squared: a number or a map. Polarised data also take a number
+            or a map per Stokes parameter, or the full block (n, n, npix).
+        noise: A `NoiseModel`, in place of `variance`.
+        mask: True where observed. Polarised data take one map, one per Stokes parameter, or (intensity, polarisation).
+        beam: b_l from l = 0. Polarised data take one row, the rows (T, P) or the rows (T, E, B).
+        fwhm: A Gaussian beam in arcmin, in place of `beam`.
+        pixel_window: Whether the model includes the pixel window. By default it does when there is a beam.
+        pixel_size: The side of a flat patch's pixel, in arcmin.
+        name: For messages and results. The default is the frequency, as in "143 GHz".
+        unit: The unit of `data`, such as "K_CMB", "uK_RJ" or "MJy/sr".
+        nest: Whether the maps are in NESTED order.
+        bandpass: Spectra are integrated over it. Without one they are taken at `frequency`.
+        mjysr_per_kelvin: A published unit factor, in place of the computed one.
+        offsets: Which zero levels of the intensity are fitted: True for monopole and dipole, "monopole", or False.
+        templates: Fixed maps by name, each shaped like `data`, whose amplitudes in this band are fitted.
+        coordinates: "G", "E" or "C", if known. Bands that state different ones are refused.
+        convention: The sign convention of U.
+    """
+
+    frequency: float
+    data: ArrayLike
+    variance: ArrayLike | None = None
+    noise: NoiseModel | None = None
+    mask: ArrayLike | None = None
+    beam: ArrayLike | None = None
+    fwhm: float | None = None
+    pixel_window: bool | None = None
+    pixel_size: float | None = None
+    name: str | None = None
+    unit: str = "uK_CMB"
+    nest: bool = False
+    bandpass: Bandpass | None = None
+    mjysr_per_kelvin: float | None = None
+    offsets: bool | Literal["monopole"] = False
+    templates: Mapping[str, ArrayLike] = field(default_factory=dict)
+    coordinates: str | None = None
+    convention: Literal["COSMO", "IAU"] = "COSMO"
+
+    def __post_init__(self) -> None:
+        if not _is_positive(self.frequency):
+            raise InputError(f"a band's frequency must be a positive number of GHz, not {self.frequency!r}")
+        if self.frequency > 1e5:
+            raise self.error("the frequency is above 100 THz; give it in GHz, not Hz")
+        if (self.variance is None) == (self.noise is None):
+            raise self.error("give either `variance` or a `noise` model")
+        if self.beam is not None and self.fwhm is not None:
+            raise self.error("give either `beam` or `fwhm`, not both")
+        if self.fwhm is not None and self.fwhm != 0 and not _is_positive(self.fwhm):
+            raise self.error(f"`fwhm` must be zero or a positive number of arcmin, not {self.fwhm!r}")
+        if self.pixel_size is not None and not _is_positive(self.pixel_size):
+            raise self.error(f"`pixel_size` must be a positive number of arcmin, not {self.pixel_size!r}")
+        if self.offsets not in (True, False, "monopole"):
+            raise self.error(f'`offsets` must be True, False or "monopole", not {self.offsets!r}')
+        if self.convention not in ("COSMO", "IAU"):
+            raise self.error(f'`convention` must be "COSMO" or "IAU", not {self.convention!r}')
+
+    @classmethod
+    def from_fits(cls, path: str | PathLike[str], **options: Any) -> Band:
+        """Read a band from a FITS file. `linsep.io.bands.read_band` lists the options."""
+        from ..io.bands import read_band
+
+        return read_band(path, **options)
+
+    @property
+    def label(self) -> str:
+        return self.name if self.name is not None else f"{self.frequency:g} GHz"
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        try:
+            return np.shape(self.data)
+        except ValueError:
+            raise self.error("the rows of `data` differ in length") from None
+
+    @property
+    def stokes(self) -> str:
+        """Which Stokes parameters the data hold: "I", "QU" or "IQU"."""
+        shape = self.shape
+        if self.pixel_size is not None:
+            if len(shape) != 2:
+                raise self.error(f"a flat patch is one 2-D intensity map, with no polarisation; got shape {shape}")
+            return "I"
+        if len(shape) == 1:
+            return "I"
+        if len(shape) == 2 and shape[0] in STOKES_BY_ROWS:
+            return STOKES_BY_ROWS[shape[0]]
+        raise self.error(
+            f"data of shape {shape} is not an I, Q/U or I/Q/U HEALPix map; a flat patch needs `pixel_size`"
+        )
+
+    @property
+    def has_beam(self) -> bool:
+        return self.beam is not None or bool(self.fwhm)
+
+    @property
+    def has_pixel_window(self) -> bool:
+        return self.has_beam if self.pixel_window is None else self.pixel_window
+
+    def error(self, cause: str) -> InputError:
+        return InputError(f"band {self.label!r}: {cause}")
+
+    def __repr__(self) -> str:
+        return f"Band({self.label!r}, frequency={self.frequency:g}, shape={self.shape}, unit={self.unit!r})"
+
+
+def _is_positive(value: Any) -> bool:
+    return isinstance(value, int | float | np.integer | np.floating) and bool(0 < value < np.inf)
