@@ -1,0 +1,1 @@
+"""Files: maps, tables, the run file and results."""
