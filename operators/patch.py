@@ -1,0 +1,112 @@
+"""A flat rectangle of square pixels, whose harmonic transform is the DCT-II."""
+
+import numpy as np
+import scipy.fft
+
+from .base import FromFunctions, Operator
+from .geometry import ARCMIN, Geometry, gaussian_beam
+from .harmonic import HarmonicSpace
+from .spaces import Space
+from .threads import thread_count
+
+
+class Patch(Geometry):
+    """A patch of `shape` pixels of `pixel_size` arcmin, inside a `grid` with a margin of at least `padding` pixels.
+
+    The DCT reflects at the edge of the grid, and the real sky does not; an unobserved margin moves that edge away.
+    Modes have l = |k| in rad⁻¹. A coefficient is √Ω times that of the orthonormal DCT, so its variance is C_l.
+    """
+
+    def __init__(self, shape: tuple[int, ...], pixel_size: float, padding: int = 0) -> None:
+        self.shape, self.pixel_size, self.padding = tuple(shape), float(pixel_size), padding
+        self.grid = tuple(scipy.fft.next_fast_len(n + 2 * padding, real=True) if padding else n for n in shape)
+        self._margins = [((g - n) // 2, g - n - (g - n) // 2) for g, n in zip(self.grid, shape, strict=True)]
+        self.inside = tuple(slice(lead, lead + n) for (lead, _), n in zip(self._margins, shape, strict=True))
+        label = f"{self.grid[0]} × {self.grid[1]} patch of {pixel_size:g}′ pixels"
+        self.pixels = Space(label, self.grid[0] * self.grid[1])
+        self.pixel_area = (pixel_size * ARCMIN) ** 2
+        self._angles = [np.pi * np.arange(n) / n for n in self.grid]  # radians of phase per pixel
+        ell = np.hypot.outer(*self._angles).ravel() / (pixel_size * ARCMIN)
+        self._by_degree = np.argsort(ell, kind="stable")
+        self._ell = ell[self._by_degree]
+        self.lmax = int(np.ceil(self._ell[-1]))
+
+    def _kept(self, lmax: int) -> np.ndarray:
+        return self._by_degree[: np.searchsorted(self._ell, lmax, side="right")]
+
+    def modes(self, lmax: int) -> HarmonicSpace:
+        count = len(self._kept(lmax))
+        return HarmonicSpace(f"{count} DCT modes of a {self.pixels}", self._ell[:count], 0)
+
+    def synthesis(self, lmax: int, stokes: str = "I", needed: np.ndarray | None = None) -> Operator:
+        if stokes != "I":
+            raise ValueError("a flat patch holds intensity only")
+        kept, scale = self._kept(lmax), self.pixel_area**-0.5
+
+        def forward(x: np.ndarray) -> np.ndarray:
+            modes = np.zeros(self.grid, x.dtype)
+            modes.reshape(-1)[kept] = x * scale
+            return scipy.fft.idctn(modes, norm="ortho", overwrite_x=True, workers=thread_count()).reshape(-1)
+
+        def adjoint(y: np.ndarray) -> np.ndarray:
+            return scipy.fft.dctn(y.reshape(self.grid), norm="ortho", workers=thread_count()).reshape(-1)[kept] * scale
+
+        return FromFunctions(self.modes(lmax), self.pixels, forward, adjoint)
+
+    def sample(self, values: np.ndarray, lmax: int) -> np.ndarray:
+        """Linear between multipoles, so a mode between a free one (∞) and any other is free."""
+        ell = self.modes(lmax).ell
+        padded = np.concatenate([values, np.zeros((*values.shape[:-1], 1))], axis=-1)
+        lower, upper = (padded[..., np.minimum(f(ell).astype(int), values.shape[-1])] for f in (np.floor, np.ceil))
+        with np.errstate(invalid="ignore"):
+            return np.where(np.isinf(lower) | np.isinf(upper), np.inf, lower + (ell % 1) * (upper - lower))
+
+    def gaussian(self, fwhm: float, lmax: int, spin: int = 0) -> np.ndarray:
+        return gaussian_beam(fwhm, self.modes(lmax).ell, flat=True)
+
+    def smoothing(self, lmax: int) -> np.ndarray:
+        return self._separable([np.cos(angle / 2) ** 4 for angle in self._angles], lmax)
+
+    def pixel_window(self, lmax: int, spin: int = 0) -> np.ndarray:
+        return self._separable([np.sinc(angle / (2 * np.pi)) for angle in self._angles], lmax)
+
+    def _separable(self, factors: list[np.ndarray], lmax: int) -> np.ndarray:
+        return np.outer(*factors).reshape(-1)[self._kept(lmax)]
+
+    def zero_levels(self, dipole: bool) -> Operator:
+        """The gradients along x (columns) and y (rows) rise by one from the centre of the patch to its edge."""
+        y, x = (
+            (np.arange(g) - (part.start + part.stop - 1) / 2) / (n / 2)
+            for g, part, n in zip(self.grid, self.inside, self.shape, strict=True)
+        )
+        count = 3 if dipole else 1
+
+        def draw(amplitudes: np.ndarray) -> np.ndarray:
+            level, along_x, along_y = np.pad(amplitudes, (0, 3 - count))
+            return np.add.outer(level + along_y * y, along_x * x).reshape(-1)
+
+        def project(pixels: np.ndarray) -> np.ndarray:
+            image = pixels.reshape(self.grid)
+            return np.array([image.sum(), image.sum(0) @ x, image.sum(1) @ y])[:count]
+
+        return FromFunctions(Space("zero levels", count), self.pixels, draw, project)
+
+    def to_alm(self, x: np.ndarray, lmax: int) -> np.ndarray:
+        """The coefficients as an array of the grid's shape, indexed like the DCT."""
+        modes = np.zeros(self.grid)
+        modes.reshape(-1)[self._kept(lmax)] = x
+        return modes
+
+    def from_alm(self, alm: np.ndarray, lmax: int) -> np.ndarray:
+        if alm.shape != self.grid or np.iscomplexobj(alm):
+            raise ValueError(f"a patch's coefficients are a real array of shape {self.grid}; a map is simpler")
+        return np.asarray(alm, dtype=np.float64).reshape(-1)[self._kept(lmax)]
+
+    def to_vector(self, maps: np.ndarray, mode: str = "constant") -> np.ndarray:
+        """The margin is zero, or follows another `mode` of `numpy.pad`."""
+        if self.grid != self.shape:
+            maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + self._margins, mode)  # type: ignore[call-overload]
+        return maps.reshape(*maps.shape[:-2], -1)
+
+    def to_map(self, x: np.ndarray) -> np.ndarray:
+        return np.ascontiguousarray(x.reshape(self.grid)[self.inside])
