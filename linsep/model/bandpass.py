@@ -1,6 +1,6 @@
 """A band's transmission against frequency, and the quadrature that integrates a spectrum through it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
 
@@ -21,11 +21,13 @@ class Bandpass:
 
     `convention` says what τ multiplies: "intensity" (Planck HFI) or "rayleigh-jeans" brightness temperature
     (Planck LFI, WMAP). They differ by ν² and no table says which it follows, so there is no default.
+    `gain` multiplies every foreground's signal; `calibrated` sets it.
     """
 
     frequencies: np.ndarray
     transmission: np.ndarray
     convention: Convention
+    gain: float = 1.0
 
     def __post_init__(self) -> None:
         frequencies, transmission = np.asarray(self.frequencies, float), np.asarray(self.transmission, float)
@@ -58,6 +60,20 @@ class Bandpass:
             raise InputError(f"a top hat at {frequency} GHz needs a width between 0 and {2 * frequency} GHz.")
         return cls(frequency + width * np.linspace(-0.5, 0.5, 1001), np.ones(1001), convention)
 
+    def calibrated(self, frequency: float, mjysr_per_kelvin: float) -> Self:
+        """This bandpass, scaled so that its unit factor at `frequency` is a published one, in MJy/sr per K_CMB.
+
+        A map converted with that factor then agrees with the model for the CMB and for the foregrounds alike.
+        """
+        if not 0 < mjysr_per_kelvin < np.inf:
+            raise InputError(f"mjysr_per_kelvin must be a positive number, not {mjysr_per_kelvin}.")
+        return replace(self, gain=self.gain / (self.kelvin_per_mjysr(frequency) * mjysr_per_kelvin))
+
+    def kelvin_per_mjysr(self, frequency: float) -> float:
+        """K_CMB per MJy/sr at `frequency`, for a source with constant νI_ν."""
+        nodes, weights = self.table_rule
+        return float(weights @ (frequency / nodes / mjysr_per_rj(nodes)))
+
     @cached_property
     def centre(self) -> float:
         """The transmission-weighted mean frequency, GHz."""
@@ -78,7 +94,7 @@ class Bandpass:
         nodes, areas = self.frequencies[self._areas != 0], self._areas[self._areas != 0]
         if self.convention == "rayleigh-jeans":
             areas = areas / nodes**2
-        return nodes, areas * mjysr_per_rj(nodes) / (areas @ mjysr_per_cmb(nodes))
+        return nodes, self.gain * areas * mjysr_per_rj(nodes) / (areas @ mjysr_per_cmb(nodes))
 
     @cached_property
     def short_rule(self) -> tuple[np.ndarray, np.ndarray]:

@@ -7,9 +7,11 @@ import numpy as np
 
 from ..errors import InputError
 from .bandpass import Bandpass, rayleigh_jeans_weights
-from .radiation import cmb_per_rj, mjysr_per_cmb, mjysr_per_rj
+from .radiation import cmb_per_rj, mjysr_per_cmb
 
-__all__ = ["Unit", "cmb_per_rj", "microkelvin_per_unit", "mjysr_per_cmb", "parse_unit", "unsquared"]
+__all__ = ["Unit", "cmb_per_rj", "is_stated", "microkelvin_per_unit", "mjysr_per_cmb", "parse_unit", "unsquared"]
+
+Kind = Literal["K_CMB", "K_RJ", "MJy/sr"]
 
 _EXAMPLES = 'such as "K_CMB", "mK_CMB", "uK_CMB", "uK_RJ" or "MJy/sr"'
 _NO_INFORMATION = {"", "unknown", "counts", "n/a", "none"}
@@ -23,14 +25,22 @@ _INTENSITY = re.compile(r"(|m|k|M)(?i:jy(?:/sr|sr\^?-1))")
 class Unit(NamedTuple):
     """A multiple of K_CMB, of K_RJ or of MJy/sr."""
 
-    kind: Literal["K_CMB", "K_RJ", "MJy/sr"]
+    kind: Kind
     scale: float
 
 
-def parse_unit(unit: str | None) -> Unit:
-    """Understand a unit's spelling. One that is absent, unknown or ambiguous raises InputError."""
+def is_stated(unit: str | None) -> bool:
+    """Whether a header's unit is more than a placeholder such as "unknown"."""
+    return unsquared(unit or "").lower() not in _NO_INFORMATION
+
+
+def parse_unit(unit: str | None, bare: Kind | None = None) -> Unit:
+    """Understand a unit's spelling. One that is absent, unknown or ambiguous raises InputError.
+
+    `bare` is the kind that a plain K, mK or uK stands for, where the context settles it.
+    """
     text = re.sub(r"[\s_,(){}\[\]]", "", unit or "")
-    if text.lower() in _NO_INFORMATION:
+    if not is_stated(unit):
         said = f" ({unit!r} says nothing)" if text else ""
         raise InputError(f"the unit is not known{said}. State it with `unit`, {_EXAMPLES}.")
     if match := _INTENSITY.fullmatch(text):
@@ -38,6 +48,8 @@ def parse_unit(unit: str | None) -> Unit:
     if match := _TEMPERATURE.fullmatch(text):
         if match[2] or match[3]:
             return Unit("K_CMB" if match[2] else "K_RJ", _PREFIXES[match[1]])
+        if bare in ("K_CMB", "K_RJ"):
+            return Unit(bare, _PREFIXES[match[1]])
         raise InputError(
             f"the unit {unit!r} does not say whether the temperature is thermodynamic or Rayleigh-Jeans. "
             f'Set `unit` to "{match[1]}K_CMB" (Planck and WMAP frequency maps) or "{match[1]}K_RJ".'
@@ -51,7 +63,7 @@ def unsquared(unit: str) -> str:
 
 
 def microkelvin_per_unit(
-    unit: str, frequency: float, bandpass: Bandpass | None = None, mjysr_per_kelvin: float | None = None
+    unit: str | Unit, frequency: float, bandpass: Bandpass | None = None, mjysr_per_kelvin: float | None = None
 ) -> float:
     """µK_CMB per one `unit`, in a band at `frequency` GHz.
 
@@ -59,13 +71,14 @@ def microkelvin_per_unit(
     constant νI_ν, and K_RJ is that of a source with constant brightness temperature. A published
     `mjysr_per_kelvin` (MJy/sr per K_CMB) replaces the computed factor for maps in intensity units.
     """
-    kind, scale = parse_unit(unit)
+    kind, scale = unit if isinstance(unit, Unit) else parse_unit(unit)
     if kind == "K_CMB":
         return 1e6 * scale
     if kind == "MJy/sr" and mjysr_per_kelvin is not None:
         if not 0 < mjysr_per_kelvin < np.inf:
             raise InputError(f"mjysr_per_kelvin must be a positive number, not {mjysr_per_kelvin}.")
         return 1e6 * scale / mjysr_per_kelvin
-    nodes, weights = rayleigh_jeans_weights(frequency, bandpass, smooth=False)
-    brightness = 1.0 if kind == "K_RJ" else frequency / nodes / mjysr_per_rj(nodes)
-    return 1e6 * scale * float(np.sum(weights * brightness))
+    _, weights = rayleigh_jeans_weights(frequency, bandpass, smooth=False)
+    if kind == "K_RJ":
+        return 1e6 * scale * float(weights.sum())
+    return 1e6 * scale * (bandpass.kelvin_per_mjysr(frequency) if bandpass else 1 / float(mjysr_per_cmb(frequency)))

@@ -1,0 +1,102 @@
+"""Angular power spectra from tables."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..errors import InputError
+from ..model.units import is_stated, parse_unit, unsquared
+from .files import FilePath, naming
+from .tables import Table, plain, read_table
+
+_HEALPIX_NAMES = {"TT": ["TEMPERATURE"], "EE": ["GRADIENT"], "BB": ["CURL"], "TE": ["TG", "G-T", "GT"]}
+_PREFIXES = {"dl": ("dl", "dell"), "cl": ("cl", "cell")}
+
+
+def read_spectrum(
+    path: FilePath,
+    *,
+    polarized: bool = False,
+    quantity: str | None = None,
+    column: str | int | Sequence[str | int] | None = None,
+    first_multipole: int | None = None,
+    unit: str | None = None,
+    hdu: int | str | None = None,
+) -> np.ndarray:
+    """C_l in µK² from l = 0. Multipoles below the table's first are zero, which fixes those modes at zero.
+
+    Args:
+        polarized: Return the rows TT, EE, BB and TE, whatever their order in the file.
+        quantity: "Cl", or "Dl" for l(l+1)C_l/2π. It is needed unless the table's layout or names settle it.
+        column: A name or a number from 0, or four of them for TT, EE, BB and TE.
+        first_multipole: The l of the first row of a table that has no column for it.
+        unit: Such as "K^2". The default is the table's own, or else µK².
+    """
+    table = read_table(path, hdu)
+    with naming(path):
+        positions = _positions(table, column, polarized)
+        start = table.values[positions[0], :3]
+        if first_multipole is None and table.multipole_column is None and list(start != 0) == [False, False, True]:
+            first_multipole = 0  # no monopole and no dipole
+        first, values = table.by_multipole(positions, first_multipole)
+        if np.isnan(values).any():
+            raise InputError(f"the spectrum is not a number at l = {first + np.argmax(np.isnan(values).any(axis=0))}.")
+        spectra = np.pad(values, ((0, 0), (first, 0)))
+        if quantity is None:
+            quantity = _stated_quantity(table, positions[0])
+        if plain(quantity) not in _PREFIXES:
+            raise InputError(f'`quantity` must be "Cl" or "Dl", not {quantity!r}.')
+        if plain(quantity) == "dl":
+            ell = np.arange(1, spectra.shape[1])
+            spectra[:, 0] = 0
+            spectra[:, 1:] *= 2 * np.pi / (ell * (ell + 1))
+        unit = unit or table.units[positions[0]]
+        if is_stated(unit):
+            kind, scale = parse_unit(unsquared(unit).replace("K2", "K"), bare="K_CMB")
+            if kind == "MJy/sr":
+                raise InputError(f"its unit is {unit!r}, but a spectrum is in the square of µK_CMB or µK_RJ.")
+            spectra *= (1e6 * scale) ** 2
+    return spectra[0] if len(spectra) == 1 else spectra
+
+
+def _positions(table: Table, column: str | int | Sequence[str | int] | None, polarized: bool) -> list[int]:
+    if column is not None:
+        chosen = [column] if isinstance(column, str | int) else list(column)
+        if len(chosen) != 4 and (polarized or len(chosen) != 1):
+            raise InputError(f"`column` must be one column or, if polarised, four for TT, EE, BB, TE; not {column}.")
+        return [table.position(one) for one in chosen]
+    found = [_named(table, pair) for pair in _HEALPIX_NAMES]
+    if polarized:
+        if None in found:
+            raise InputError(
+                f"TT, EE, BB and TE come in several orders, and it has {table.listing}. List those four with `column`."
+            )
+        return [position for position in found if position is not None]
+    if found[0] is not None:
+        return [found[0]]
+    others = [number for number in range(len(table.values)) if number != table.multipole_column]
+    if not others or (len(others) > 1 and any(position is not None for position in found)):
+        raise InputError(f"no column is named TT. Choose one with `column`; it has {table.listing}.")
+    named = table.find(*_PREFIXES["dl"], *_PREFIXES["cl"])
+    return [others[0] if named is None else named]  # TT comes first in every layout
+
+
+def _named(table: Table, pair: str) -> int | None:
+    prefixed = [prefix + pair for prefixes in _PREFIXES.values() for prefix in prefixes]
+    return table.find(pair, *_HEALPIX_NAMES[pair], *prefixed)
+
+
+def _stated_quantity(table: Table, position: int) -> str:
+    key = table.keys[position]
+    for quantity, prefixes in _PREFIXES.items():
+        if key.removesuffix(key[-2:] if key[-2:].upper() in _HEALPIX_NAMES else "") in prefixes:
+            return quantity
+    if table.is_fits and table.multipole_column is None and table.find("TEMPERATURE") is not None:
+        return "cl"
+    # CAMB and Planck write D_l under these headings, but people also copy them onto C_l. The CMB's D_l is level
+    # over the first multipoles, where its C_l falls steeply, so the heading counts only if the numbers agree.
+    if table.multipole_column is not None and {"tt", "ee", "te"} <= set(table.keys):
+        tt = table.by_multipole([table.position("TT")], None)[1][0, 2:30]
+        if tt.size > 3 and tt[-1] > 0.6 * tt[0]:
+            return "dl"
+    raise InputError('it does not say whether it holds C_l or D_l = l(l+1)C_l/2π. Set `quantity` to "Cl" or "Dl".')

@@ -1,0 +1,169 @@
+"""Columns of numbers from a text file or a FITS extension: beams, bandpasses and spectra all come this way."""
+
+import re
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from .files import FilePath, find_hdu, is_fits, list_hdus, naming, open_fits, read_bytes
+
+MAX_BYTES = 50_000_000
+
+_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_STARTS_AS_DATA = re.compile(r"""[\s,;|"']*[-+]?[.,]?\d[-+.,\dedED]*([\s,;|"']|$)""")
+_COMMENT = "#%!\\"
+_MULTIPOLE = {"l", "ell", "el", "ℓ", "multipole", "multipolel"}
+
+
+@dataclass(frozen=True)
+class Table:
+    """Rows of `values` are the file's columns. Names and units are empty where the file gives none."""
+
+    values: np.ndarray
+    names: list[str]
+    units: list[str]
+    is_fits: bool
+
+    @property
+    def keys(self) -> list[str]:
+        return [plain(name) for name in self.names]
+
+    def find(self, *names: str) -> int | None:
+        """The first of `names`, in their order, that a column has."""
+        return next((self.keys.index(plain(name)) for name in names if plain(name) in self.keys), None)
+
+    def position(self, column: str | int) -> int:
+        """A column that the user chose, by name or by number from 0."""
+        found = self.find(column) if isinstance(column, str) else column
+        if found is None or not 0 <= found < len(self.values):
+            raise InputError(f"there is no column {column!r}. It has {self.listing}.")
+        return found
+
+    @property
+    def listing(self) -> str:
+        return f"the columns {', '.join(self.names)}" if any(self.names) else f"{len(self.values)} unnamed columns"
+
+    @property
+    def multipole_column(self) -> int | None:
+        """The column named l or, in a text file, a first column of distinct whole numbers."""
+        found = self.find(*sorted(_MULTIPOLE))
+        first = self.values[0]
+        if found is None and len(self.values) > 1 and np.all(first == np.round(first)) and np.ptp(first) > 1:
+            return 0
+        return found
+
+    def by_multipole(self, positions: list[int], first: int | None) -> tuple[int, np.ndarray]:
+        """The first multipole, and the chosen columns at it and at every later one.
+
+        `first` is for a table without a column of multipoles. FITS tables without one start at 0, as HEALPix's do.
+        """
+        values, column = self.values[positions], self.multipole_column
+        if column is not None:
+            order = np.argsort(self.values[column], kind="stable")
+            ell, values = self.values[column, order], values[:, order]
+            wrong = np.flatnonzero(ell != np.round(ell[0]) + np.arange(ell.size))
+            if wrong.size:
+                where = f"l = {ell[wrong[0]]:g}" + (f" follows l = {ell[wrong[0] - 1]:g}" if wrong[0] else " is first")
+                raise InputError(f"it needs one row for every multipole, but {where}. Interpolate a binned table.")
+            if first not in (None, ell[0]):
+                raise InputError(f"`first_multipole` is {first}, but the file's own column starts at {ell[0]:g}.")
+            first = int(ell[0])
+        elif first is None:
+            if not self.is_fits:
+                raise InputError("it has no column of multipoles. Set `first_multipole` to the l of its first row.")
+            first = 0
+        if first not in (0, 1, 2):
+            raise InputError(f"it starts at l = {first}, and must start at 0, 1 or 2.")
+        return first, values
+
+
+def plain(name: str) -> str:
+    """A name without case or punctuation: "D_l" and "Dl" are the same, but "-dDl" keeps its sign."""
+    return re.sub(r"[_\s{}$\\^]", "", name).lower()
+
+
+def read_table(path: FilePath, hdu: int | str | None = None) -> Table:
+    with naming(path):
+        if is_fits(path):
+            return _read_fits(path, hdu)
+        content = read_bytes(path, MAX_BYTES + 1)
+        if len(content) > MAX_BYTES:
+            raise InputError(f"a text table may hold at most {MAX_BYTES // 10**6} MB.")
+        if b"\0" in content:
+            raise InputError("it is neither FITS nor plain text. Save a text table as UTF-8.")
+        return _read_text(content.decode("utf-8-sig", errors="replace").replace("−", "-").splitlines())
+
+
+def _read_fits(path: FilePath, hdu: int | str | None) -> Table:
+    with open_fits(path) as hdus:
+        filled = [one for one in hdus if one.header.get("NAXIS")] if hdu is None else [find_hdu(hdus, hdu)]
+        if len(filled) != 1 or not filled[0].size:
+            raise InputError(f"choose an extension that holds a table with `hdu`, out of {list_hdus(hdus)}.")
+        (chosen,) = filled
+        if chosen.size > MAX_BYTES or ("NSIDE" in chosen.header and "ORDERING" in chosen.header):
+            raise InputError(f"it holds a map or more than {MAX_BYTES // 10**6} MB, not a short table.")
+        if chosen.is_image:
+            values = np.atleast_2d(np.array(chosen.data, float).squeeze())
+            if values.ndim > 2:
+                raise InputError(f"an image of shape {values.shape} is not a table.")
+            values = values.T if len(values) > values.shape[1] else values
+            return Table(values, [""] * len(values), [chosen.header.get("BUNIT", "")] * len(values), True)
+        fields = [(column, chosen.data.field(number)) for number, column in enumerate(chosen.columns)]
+        numeric = [(column, np.array(field, float).ravel()) for column, field in fields if field.dtype.kind in "fiu"]
+        if len({field.size for _, field in numeric}) != 1:
+            raise InputError("it has no numeric columns, or they differ in length.")
+        names, units = [column.name or "" for column, _ in numeric], [column.unit or "" for column, _ in numeric]
+        return Table(np.array([field for _, field in numeric]), names, units, True)
+
+
+def _read_text(lines: list[str]) -> Table:
+    """Rows of numbers under any titles and comments. The nearest line above with a word per column names them."""
+    start = next((number for number, line in enumerate(lines) if _is_first_row(line)), None)
+    if start is None:
+        raise InputError("it holds no rows of numbers.")
+    separator = next((mark for mark in ";|\t" if mark in lines[start]), None)
+    rows: list[list[float]] = []
+    for number, line in enumerate(lines[start:], start + 1):
+        fields = _split(line.partition("#")[0], separator) if line.lstrip()[:1] not in _COMMENT else []
+        if not fields:
+            continue
+        for field in fields:
+            if not _NUMBER.fullmatch(field):
+                remedy = (
+                    "Write decimals with a point and no thousands separator" if "," in field else "Start notes with #"
+                )
+                raise InputError(f"line {number}: {field[:40]!r} is not a number. {remedy}.")
+        if rows and len(fields) != len(rows[0]):
+            raise InputError(f"line {number} has {len(fields)} values, but line {start + 1} has {len(rows[0])}.")
+        rows.append([float(field.lower().replace("d", "e")) for field in fields])
+    return Table(np.array(rows).T, *_heading(lines[:start], len(rows[0]), separator), False)
+
+
+def _is_first_row(line: str) -> bool:
+    """A title may start with a number, as in "143 GHz beam", but a row of data is mostly numbers."""
+    words = [word for word in re.split(r"""[\s,;|"']+""", line.partition("#")[0]) if word]
+    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
+    return bool(_STARTS_AS_DATA.match(line)) and 2 * numbers > len(words)
+
+
+def _split(line: str, separator: str | None) -> list[str]:
+    """Without a `separator`, commas separate if they are the only thing that does, and otherwise blanks."""
+    line = line.replace('"', "").strip().strip(",;|\t ")
+    if separator is None and not any(len(field.split()) > 1 for field in line.split(",")):
+        separator = ","
+    return [field.strip() for field in line.split(None if separator == "\t" else separator)] if line else []
+
+
+def _heading(lines: list[str], count: int, separator: str | None) -> tuple[list[str], list[str]]:
+    """Names and units, from IPAC's rows between bars or from a line such as "# frequency [GHz] transmission"."""
+    barred = [[cell.strip() for cell in line.strip()[1:-1].split("|")] for line in lines if line.startswith("|")]
+    if barred and len(barred[0]) == count:
+        return barred[0], barred[2] if len(barred) > 2 and len(barred[2]) == count else [""] * count
+    for line in reversed(lines):
+        text = line.strip().lstrip(_COMMENT).replace('"', "").strip(",; \t")
+        for cells in (re.split(r"[,;|\t]", text), re.findall(r"[^\s\[(]+(?:\s*[\[(][^\])]*[\])]\S*)?", text)):
+            if len(cells) == count and any(character.isalpha() for character in text):
+                named = [re.fullmatch(r"(.+?)\s*[\[(]([^\])]*)[\])]|(.*)", cell.strip()) for cell in cells]
+                return [m[1] or m[3] for m in named if m], [m[2] or "" for m in named if m]
+    return [""] * count, [""] * count
