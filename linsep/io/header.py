@@ -114,7 +114,7 @@ def describe(path: FilePath, hdu: int | str | None = None) -> MapInfo:
         chosen = next((one for one in hdus if one.header.get("NAXIS")), None) if hdu is None else find_hdu(hdus, hdu)
         if chosen is None or not chosen.header.get("NAXIS"):
             raise InputError(f"it holds no map, or is truncated. Its extensions are {list_hdus(hdus)}.")
-        header = dict(hdus[0].header) | dict(chosen.header)
+        header = {key.upper(): value for one in (hdus[0], chosen) for key, value in one.header.items()}
         frame = _text(header, "COORDSYS") or _text(header, "SKYCOORD") or str(header.get("CTYPE1", "")).split("-")[0]
         return MapInfo(
             hdu=hdus.index(chosen),

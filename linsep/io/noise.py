@@ -110,16 +110,23 @@ def _with_columns(source: Source, stokes: str, form: str, data: Source) -> Sourc
 
 
 def _noise_unit(source: Source, form: str, data: Source, data_unit: Unit) -> Unit:
-    """A unit that the user states for the data also corrects the other columns of the same file."""
+    """A unit that the user states for the data also corrects noise that the same file labels alike."""
     assert source.column is not None
     written = source.unit or source.info.units[source.info.select(source.column)[0]]
     if not is_stated(written):
         return data_unit
     if form == "rms" and unsquared(written) != written.strip("() "):
         raise InputError(f"its unit, {written!r}, is not that of an rms. Give it as a variance, or state its `unit`.")
-    if source.unit is None and source.file == data.file and data.unit is not None:
+    if source.unit is None and source.file == data.file and _alike(unsquared(written), data.info.unit):
         return data_unit
     return parse_unit(unsquared(written), bare=data_unit.kind)
+
+
+def _alike(first: str, second: str) -> bool:
+    try:
+        return first == second or parse_unit(first, "K_CMB") == parse_unit(second, "K_CMB")
+    except InputError:
+        return False
 
 
 def _from_file(source: Source, stokes: str, form: str, data: Source) -> np.ndarray:

@@ -72,7 +72,7 @@ class Source:
         if not isinstance(given, Mapping):
             return None
         check_keys(given, type(self))
-        other = type(self)(**given) if "file" in given else replace(replace(self, column=None), **given)
+        other = type(self)(**given) if "file" in given else replace(replace(self, column=None, unit=None), **given)
         if other.frame and self.frame and other.frame != self.frame:
             raise InputError(
                 f"the map is in {self.frame} coordinates but {other.file} is in {other.frame}. "

@@ -1,0 +1,239 @@
+import tracemalloc
+
+import healpy as hp
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.table import Table
+
+from linsep import InputError
+from linsep.io.maps import describe, read_map, read_mask, regrade
+from linsep.model.band import Band
+from linsep.model.units import cmb_per_rj, mjysr_per_cmb
+
+NSIDE, NPIX = 4, 192
+RNG = np.random.default_rng(0)
+SKY = 50 * RNG.normal(size=(3, NPIX))  # µK_CMB
+ROOTS = RNG.normal(size=(NPIX, 3, 3)) + 4 * np.eye(3)
+COVARIANCE = np.moveaxis(ROOTS @ ROOTS.mT, 0, 2)
+VARIANCE = COVARIANCE[0, 0]
+SEEN = RNG.random(NPIX) < 0.7
+
+
+@pytest.fixture
+def save(tmp_path):
+    """Write RING maps, given by column name, and then change or (with None) remove keywords."""
+
+    def write(columns, unit="uK_CMB", file="map.fits", header=(), nest=False, **options):
+        maps = [hp.reorder(values, r2n=True) if nest else values for values in columns.values()]
+        options = {"dtype": np.float64, "overwrite": True, **options}
+        hp.write_map(tmp_path / file, maps, nest=nest, column_names=list(columns), column_units=unit, **options)
+        for key, value in dict(header).items():
+            if value is None:
+                fits.delval(tmp_path / file, key, ext=1)
+            else:
+                fits.setval(tmp_path / file, key, value=value, ext=1)
+        return tmp_path / file
+
+    return write
+
+
+def read(path, **options):
+    return Band.from_fits(path, **{"frequency": 100, **options})
+
+
+def planck_columns(sign=1):
+    signs = np.array([1, 1, sign])
+    columns = {f"{name}_STOKES": 1e-6 * s * row for name, s, row in zip("IQU", signs, SKY, strict=True)}
+    columns["HITS"] = np.full(NPIX, 7.0)
+    for i, j in zip(*np.triu_indices(3), strict=True):
+        columns[f"{'IQU'[i]}{'IQU'[j]}_COV"] = 1e-12 * signs[i] * signs[j] * COVARIANCE[i, j]
+    return columns, ["Kcmb"] * 3 + [""] + ["Kcmb^2"] * 6
+
+
+FIVE_WAYS = [
+    ("K_CMB", 1e-6, {"nest": True}),
+    ("mK, thermodynamic", 1e-3, {"file": "map.fits.gz"}),
+    ("uK_CMB", 1, {"partial": True, "nest": True}),
+    ("uK_RJ", 1 / cmb_per_rj(100), {"fits_IDL": False}),
+    ("MJy/sr", 1e-6 * mjysr_per_cmb(100), {"file": "map.FITS"}),
+]
+
+
+@pytest.mark.parametrize(("unit", "scale", "options"), FIVE_WAYS)
+def test_one_sky_saved_five_ways(save, unit, scale, options):
+    columns = {"I_Stokes": np.where(SEEN, SKY[0] * scale, hp.UNSEEN), "ii_cov": VARIANCE * scale**2}
+    path = save(columns, [unit, f"({unit})^2"], **options)
+    band = read(path)
+    np.testing.assert_allclose(band.data, np.where(SEEN, SKY[0], np.nan))
+    np.testing.assert_allclose(band.variance[SEEN], VARIANCE[SEEN])
+    assert read(path, variance=4 * scale**2).variance == pytest.approx(4)
+    assert band.offsets is True and band.unit == "uK_CMB"
+
+
+def test_single_precision_stays_single(save):
+    band = read(save(*planck_columns(), dtype=np.float32, nest=True), stokes="IQU")
+    assert band.data.dtype == band.variance.dtype == np.dtype("=f4")
+    assert np.isnan(read_map(save({"T": np.full(NPIX, hp.UNSEEN, "f4")}))).all()  # float32's UNSEEN in a double
+
+
+def test_noise_in_every_form(save):
+    hits = np.where(SEEN, 9 / VARIANCE, 0)
+    columns = {"TEMPERATURE": SKY[0] / 1e3, "SIGMA": VARIANCE**0.5 / 1e3, "WEIGHT": 1e6 / VARIANCE, "N_OBS": hits}
+    path = save(columns, ["mK_CMB", "mK", "mK^-2", "counts"])
+    kelvin = save({"T": 1e-12 * VARIANCE}, "(K_CMB)^2", "noise.fits", nest=True)
+    no_unit = save({"T": 1e-6 * VARIANCE}, None, "bare.fits")
+    for options in [
+        {"rms": "sigma"},
+        {"rms": {"column": 1}},
+        {"inverse_variance": "WEIGHT"},
+        {"hits": "N_OBS", "sigma0": 3e-3},
+        {"sigma0": 3e-3},
+        {"hits": hits, "sigma0": 3e-3},
+        {"variance": kelvin},
+        {"variance": str(no_unit)},
+        {"variance": 1e-6 * VARIANCE},
+    ]:
+        np.testing.assert_allclose(read(path, **options).variance[SEEN], VARIANCE[SEEN], err_msg=str(options))
+    assert np.isinf(read(path, sigma0=3e-3).variance[~SEEN]).all()
+    wmap = Band.from_fits(path, preset="wmap-V", bandpass="none")
+    np.testing.assert_allclose(wmap.variance[SEEN], 3131**2 / hits[SEEN])
+    assert (wmap.frequency, wmap.fwhm, wmap.name) == (60.8, 21.0, "wmap-V")
+
+
+@pytest.mark.parametrize(("convention", "sign"), [("COSMO", 1), ("IAU", -1)])
+def test_planck_polarisation(save, convention, sign):
+    path = save(*planck_columns(sign), nest=True, header={"POLCCONV": convention})
+    for stokes, rows in [("IQU", slice(0, 3)), ("QU", slice(1, 3)), (None, 0)]:
+        band = read(path, stokes=stokes)
+        np.testing.assert_allclose(band.data, SKY[rows])
+        np.testing.assert_allclose(band.variance, COVARIANCE[rows, rows])
+    assert read(path, stokes="IQU", rms=[1e-6, 2e-6, 3e-6]).variance == pytest.approx([1, 4, 9])
+
+
+def test_wmap_polarisation_weights(save):
+    path = save(dict(zip(["TEMPERATURE", "Q_POLARISATION", "U-POLARISATION"], SKY / 1e3, strict=True)), "mK")
+    weights = np.linalg.inv(np.moveaxis(COVARIANCE[1:, 1:], 2, 0)) * 4
+    table = Table({"N_OBS": 9 / VARIANCE, "QQ": weights[:, 0, 0], "QU": weights[:, 0, 1], "UU": weights[:, 1, 1]})
+    table.meta["ORDERING"] = "RING"
+    with fits.open(path, mode="update") as hdus:
+        hdus[0].header["TELESCOP"] = "WMAP"
+        hdus.append(fits.table_to_hdu(table))
+    band = read(path, stokes="IQU", hits={"hdu": 2, "column": table.colnames}, sigma0=[3e-3, 2e-3, 2e-3])
+    expected = COVARIANCE.copy()
+    expected[0, 1:] = expected[1:, 0] = 0
+    np.testing.assert_allclose(band.variance, expected)
+    np.testing.assert_allclose(band.data, SKY)
+
+
+def test_cut_sky_layout(tmp_path):
+    pixels, hdus = np.flatnonzero(SEEN).astype("i2"), [fits.PrimaryHDU()]
+    for row, rms in zip(SKY, (1.0, 2.0, 3.0), strict=True):
+        columns = {"PIXEL": pixels, "SIGNAL": row[SEEN], "N_OBS": 0 * pixels + 2, "SERROR": 0 * pixels + rms}
+        hdus.append(fits.table_to_hdu(Table(columns, meta={"NSIDE": NSIDE, "ORDERING": "RING"})))
+    fits.HDUList(hdus).writeto(tmp_path / "cut.fits")
+    band = read(tmp_path / "cut.fits", stokes="IQU", unit="uK_CMB")
+    np.testing.assert_allclose(band.data, np.where(SEEN, SKY, np.nan))
+    np.testing.assert_allclose(band.variance[:, SEEN].mean(axis=1), [1, 4, 9])
+
+
+def test_masks(save):
+    path = save({"I": SKY[0], "Q": SKY[1], "U": SKY[2], "PMASK": ~SEEN * 1.0})
+    fine = hp.ud_grade(SEEN * 1.0, 2 * NSIDE)
+    spoilt = np.flatnonzero(SEEN)[0]
+    fine[hp.nest2ring(2 * NSIDE, 4 * hp.ring2nest(NSIDE, spoilt))] = 0.9
+    apodised = save({"T": fine}, None, "fine.fits", nest=True)
+    assert list(np.flatnonzero(read(path, rms=1, mask=apodised).mask != SEEN)) == [spoilt]
+    np.testing.assert_array_equal(read(path, rms=1, mask=apodised, mask_threshold=0.9).mask, SEEN)
+    as_bytes = save({"Binary Mask": 255 * SEEN.astype("u1")}, None, "bytes.fits", dtype=np.uint8)
+    np.testing.assert_array_equal(read_mask(as_bytes, 2 * NSIDE), hp.ud_grade(SEEN, 2 * NSIDE))
+    band = read(path, rms=1, stokes="IQU", mask=as_bytes, polarization_mask="pmask")
+    np.testing.assert_array_equal(band.mask, [SEEN, ~SEEN])
+    several = save({"GAL020": ~SEEN * 1.0, "GAL070": SEEN * 1.0}, None, "several.fits")
+    np.testing.assert_array_equal(read(path, rms=1, mask={"file": several, "column": "gal070"}).mask, SEEN)
+    with pytest.raises(InputError, match="GAL020, GAL070"):
+        read(path, rms=1, mask=several)
+
+
+@pytest.mark.parametrize("nside", [1, 2, 16])
+def test_regrade_matches_healpy(nside):
+    np.testing.assert_allclose(regrade(SKY[0], nside), hp.ud_grade(SKY[0], nside))
+
+
+def test_flat_patch(tmp_path):
+    image, header = SKY[0].reshape(12, 16), {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "BUNIT": "K_CMB"}
+    header |= {"CD1_1": -0.03, "CD1_2": 0.04, "CD2_1": 0.04, "CD2_2": 0.03}
+    noise = fits.ImageHDU(VARIANCE.reshape(12, 16) * 1e-12, name="VARIANCE")
+    fits.HDUList([fits.PrimaryHDU(1e-6 * image[None], fits.Header(header)), noise]).writeto(tmp_path / "patch.fits")
+    fits.writeto(tmp_path / "mask.fits", SEEN.reshape(12, 16).astype("u1"))
+    band = read(tmp_path / "patch.fits", variance="variance", mask=tmp_path / "mask.fits")
+    assert (band.pixel_size, band.coordinates) == (pytest.approx(3), "C")
+    np.testing.assert_allclose([band.data, band.variance], [image, VARIANCE.reshape(12, 16)])
+    np.testing.assert_array_equal(band.mask.ravel(), SEEN)
+    with pytest.raises(InputError, match="pixel_size"):
+        read(tmp_path / "mask.fits", rms=1, unit="K_CMB")
+
+
+def test_the_user_overrides_a_wrong_header(save):
+    columns = {"T": SKY[0] / 1e3, "II_COV": VARIANCE / 1e6}
+    path = save(columns, ["uK", "uK^2"], nest=True, coord="E", header={"ORDERING": "RING", "NSIDE": "4", "FREQ": "70"})
+    band = Band.from_fits(path, unit="mK_CMB", ordering="nested", coordinates="galactic")
+    np.testing.assert_allclose([band.data, band.variance], [SKY[0], VARIANCE])
+    assert (band.frequency, band.coordinates) == (70, "G")
+    mixed = read(save({"T": SKY[0] / 1e3, "II_COV": VARIANCE}, ["mK", "uK^2"]), unit="mK_CMB")
+    np.testing.assert_allclose(mixed.variance, VARIANCE)
+
+
+def test_preset_carries_the_unit_factor_and_asks_about_the_bandpass(save):
+    path = save({"I_STOKES": SKY[0]}, "MJy/sr")
+    with pytest.raises(InputError, match='bandpass="none"'):
+        Band.from_fits(path, preset="planck-857", rms=1)
+    band = Band.from_fits(path, preset="planck-857", rms=1, bandpass="none")
+    np.testing.assert_allclose(band.data, SKY[0] * 1e6 / 2.27)
+
+
+@pytest.mark.parametrize(
+    ("saved", "options", "cause"),
+    [
+        ({"header": {"ORDERING": None}}, {}, "Set `ordering`"),
+        ({"unit": None}, {}, "State it with `unit`"),
+        ({"unit": "mK"}, {}, "mK_CMB"),
+        ({"header": {"NSIDE": 8}}, {}, "truncated"),
+        ({"header": {"NSIDE": "four"}}, {}, "NSIDE"),
+        ({}, {"column": "Q"}, "columns are T, N_OBS"),
+        ({}, {"stokes": "IQU"}, "Stokes Q"),
+        ({}, {"hdu": 3}, "no extension 3"),
+        ({}, {"frequency": None}, "frequency"),
+        ({}, {"variance": 1}, "twice"),
+        ({}, {"rms": None}, "sigma0"),
+        ({}, {"rms": None, "sigma0": 1}, "only 0 and 1"),
+        ({}, {"mask": "missing.fits"}, "no such file"),
+        ({}, {"mask": {"colum": 1}}, "'colum'"),
+        ({"coord": "G"}, {"mask": {"column": 1, "coordinates": "E"}}, "coordinates"),
+    ],
+)
+def test_refusals(save, saved, options, cause):
+    with pytest.raises(InputError, match=cause):
+        read(save({"T": SKY[0], "N_OBS": np.ones(NPIX)}, **saved), **{"rms": 1, **options})
+
+
+@pytest.mark.parametrize("file", ["map.fits", "map.fits.gz"])
+def test_truncated_and_foreign_files(save, file):
+    path = save({"T": np.tile(RNG.normal(size=NPIX * 4), 4), "Q": RNG.normal(size=NPIX * 16)}, file=file)
+    whole = path.read_bytes()
+    for content in (whole[: len(whole) // 2], whole[:300], b"<html>Not found</html>", b""):
+        path.write_bytes(content)
+        with pytest.raises(InputError, match=file):
+            read_map(path)
+
+
+def test_a_huge_nside_is_refused_without_allocating(save):
+    path = save({"T": np.where(SEEN, SKY[0], hp.UNSEEN)}, partial=True, header={"NSIDE": 16384})
+    tracemalloc.start()
+    try:
+        for reader in (describe, read_map, read_mask, read):
+            with pytest.raises(InputError, match="limit of 8192"):
+                reader(path)
+        assert tracemalloc.get_traced_memory()[1] < 20e6
+    finally:
+        tracemalloc.stop()
