@@ -59,11 +59,10 @@ class Operator(LinearOperator):
     def _transpose(self) -> Operator:
         return self._adjoint()
 
-    def __matmul__(self, other: Any) -> Any:
-        return Product(self, other) if isinstance(other, Operator) else super().__matmul__(other)
-
     def __mul__(self, other: Any) -> Any:
-        return Product(Diagonal(self.target, other), self) if np.isscalar(other) else self @ other
+        if np.isscalar(other):
+            return Product(Diagonal(self.target, other), self)
+        return Product(self, other) if isinstance(other, Operator) else super().__mul__(other)
 
     def __rmul__(self, other: Any) -> Any:
         return self * other if np.isscalar(other) else super().__rmul__(other)

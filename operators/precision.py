@@ -77,6 +77,10 @@ class HarmonicPrecision:
     def log_determinant(self) -> float:
         return float(self.multiplicity @ self._log_determinants)
 
+    def restrict(self, x: np.ndarray) -> np.ndarray:
+        """`x` with its dead modes at zero."""
+        return PerDegree(self.live[:, :, None] * np.eye(len(self.space.parts)), self.space).apply(x)
+
     def scaled(self, theta: np.ndarray) -> "HarmonicPrecision":
         """The prior with precision θ^½ S θ^½, for positive `theta` that broadcasts to (degree, field)."""
         factor = np.broadcast_to(theta, self.live.shape) ** -0.5

@@ -1,0 +1,228 @@
+"""The front door: bands and components in, solutions out."""
+
+from __future__ import annotations
+
+import time
+from collections import Counter
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .errors import ConvergenceError, InputError
+from .inference.draws import Draws, check_draw_request
+from .model.band import Band
+from .model.component import Component
+from .model.priors import EntropyPrior, LaplacianPrior
+from .operators.ranks import Ranks
+from .preconditioners import SolverFactory
+from .solution import Solution
+from .solvers.cg import CGResult, ConjugateGradient, Progress
+from .system import Observation, System
+from .system.assembly import Layout, assemble, choose_layout
+from .system.grids import geometries
+from .system.mixing import mixing_matrix
+
+
+class Problem:
+    """The separation of `components` from `bands`. Making one checks the input; the first solve does the set-up.
+
+    Args:
+        comm: An mpi4py communicator over which to spread each solve. Every call is then collective.
+        preconditioner: "auto" picks the best. "multigrid", "pseudo_inverse" and "blocks" are there for comparisons.
+        padding: The unobserved margin around a flat patch, in pixels.
+
+    Attributes:
+        observations: The bands, checked and in µK_CMB.
+        system: K, b and the operators that they are made of.
+    """
+
+    def __init__(
+        self,
+        bands: Iterable[Band],
+        components: Iterable[Component],
+        comm: Any = None,
+        *,
+        preconditioner: str = "auto",
+        padding: int | None = None,
+    ) -> None:
+        self.bands, self.comm, self._padding = list(bands), comm, padding
+        _check_members(self.bands, Band, [band.name for band in self.bands if isinstance(band, Band) and band.name])
+        self.solver_for = SolverFactory(preconditioner)
+        self._layout: Layout | None = None
+        self._set_components(components)
+
+    def _set_components(self, components: Iterable[Component]) -> None:
+        self.components = list(components)
+        _check_members(self.components, Component, [getattr(c, "name", "") for c in self.components])
+        layout = choose_layout(self.bands, self.components, self._padding)
+        if layout != self._layout:
+            grids = geometries(self.bands, Ranks(self.comm if layout.spread else None), layout.padding)
+            self.observations = tuple(map(Observation.of, _uniquely_named(self.bands), grids))
+            self._layout = layout
+        if any(isinstance(c.prior, LaplacianPrior) and c.prior.theta is None for c in self.components):
+            from .inference.starting_theta import with_starting_theta
+
+            self.components = with_starting_theta(self.observations, self.components)
+        self.system: System = assemble(layout, self.observations, self.components)
+
+    def with_components(self, components: Iterable[Component]) -> Problem:
+        """Another model for the same bands, which shares their checks and the multigrid set-up."""
+        other = object.__new__(Problem)
+        other.__dict__.update({name: value for name, value in vars(self).items() if name != "solver"})
+        other._set_components(components)
+        return other
+
+    @cached_property
+    def solver(self) -> ConjugateGradient:
+        """CG with its preconditioner. It serves every solve, draw and data set of this problem."""
+        return self.solver_for(self.system)
+
+    @property
+    def lmax(self) -> dict[str, int]:
+        return {field.component: field.lmax for field in self.system.fields}
+
+    @property
+    def mixing_matrix(self) -> np.ndarray:
+        """(band, component), in µK_CMB per unit amplitude. An SED that varies over the sky gives its mean."""
+        return mixing_matrix(self.bands, self.components)
+
+    def band_index(self, band: str | int) -> int:
+        names = [observation.name for observation in self.observations]
+        if isinstance(band, str) and band not in names:
+            raise KeyError(f"there is no band {band!r}; the bands are {names}")
+        return names.index(band) if isinstance(band, str) else range(len(names))[band]
+
+    def solve(
+        self,
+        tol: float = 0.1,
+        maxiter: int | None = None,
+        *,
+        start: Solution | Mapping[str, np.ndarray] | None = None,
+        data: Sequence[Any] | None = None,
+        progress: Callable[[Progress], None] | None = None,
+        method: str = "cg",
+    ) -> Solution:
+        """Find the most probable components.
+
+        Args:
+            tol: No linear statistic of the result is off by more than this many posterior standard deviations.
+            maxiter: The most iterations; 10,000 by default.
+            start: An earlier solution, or alm by component, to start from.
+            data: Other maps to separate with the same set-up: one per band, in the form and unit of its own data.
+            progress: Called after every iteration.
+            method: "cg", or for pixel unknowns also "relaxation" (Eq. 19) or "svd" (least squares).
+
+        Raises:
+            ConvergenceError: With the last iterate in its `last`.
+        """
+        began = time.perf_counter()
+        if not 0 < tol < np.inf:
+            raise InputError(f"the tolerance must be a positive number of posterior σ, not {tol}")
+        if data is not None and len(data) != len(self.bands):
+            raise InputError(f"`data` holds {len(data)} maps, but there are {len(self.bands)} bands")
+        first = self._start_vector(start)
+        rhs = self.system.rhs(None if data is None else map(Observation.data, self.observations, data))
+
+        def solution(result: CGResult) -> Solution:
+            return Solution(problem=self, tol=tol, seconds=time.perf_counter() - began, data=data, **vars(result))
+
+        try:
+            return solution(self._method(method)(rhs, tol, maxiter, start=first, progress=progress))
+        except ConvergenceError as failure:
+            failure.last = solution(failure.last)
+            raise
+
+    @property
+    def _has_entropy(self) -> bool:
+        return any(isinstance(component.prior, EntropyPrior) for component in self.components)
+
+    def _method(self, name: str) -> Callable[..., CGResult]:
+        if name != "cg":
+            from .inference.pixel_methods import pixel_method
+
+            return pixel_method(name, self.system)
+        if self._has_entropy:
+            from .inference.maxent import NewtonSolver
+
+            return NewtonSolver(self).solve
+        return self.solver.solve
+
+    def _start_vector(self, start: Solution | Mapping[str, np.ndarray] | None) -> np.ndarray | None:
+        if start is None:
+            return None
+        if isinstance(start, Solution):
+            if (start.system.space, start.system.fields) == (self.system.space, self.system.fields):
+                return self.system.restrict(start.x)
+            start = {name: alm for name, alm in start.alm.items() if name in self.lmax}
+        if unknown := set(start) - set(self.lmax):
+            raise InputError(f"`start` names {sorted(unknown)}, but the components are {list(self.lmax)}")
+        return self.system.from_alm(start)
+
+    def sample(
+        self,
+        count: int = 1,
+        seed: int = 0,
+        tol: float = 0.1,
+        maxiter: int | None = None,
+        *,
+        progress: Callable[[Progress], None] | None = None,
+        **options: Any,
+    ) -> Draws:
+        """Draws from the posterior, each within `tol` of an exact one. Further `options` go to `solve`."""
+        for component in self.components:
+            if isinstance(component.prior, EntropyPrior):
+                raise component.error("posterior draws need Gaussian priors, and an entropy prior is not one")
+        check_draw_request(self.system, count, seed)
+        return Draws(self.solve(tol / 2, maxiter, progress=progress, **options), count, seed, maxiter, progress)
+
+    def log_evidence(self, seed: int = 0, **options: Any) -> Any:
+        """ln Z with its standard error. `linsep.inference.evidence.log_evidence` lists the options."""
+        from .inference.evidence import log_evidence
+
+        return log_evidence(self, seed=seed, **options)
+
+    def maximize_evidence(self, seed: int = 0, **options: Any) -> Any:
+        """The priors' weights that the data favour. `linsep.inference.evidence.maximize_evidence` lists the options."""
+        if self._has_entropy:
+            from .inference.maxent import maximize_alpha
+
+            return maximize_alpha(self, seed=seed, **options)
+        from .inference.evidence import maximize_evidence
+
+        return maximize_evidence(self, seed=seed, **options)
+
+    def fit_indices(self, names: str | Sequence[str], **options: Any) -> Any:
+        """Fit a map of the spectral index of each named component. `linsep.inference.indices` lists the options."""
+        from .inference.indices import fit_indices
+
+        return fit_indices(self, names, **options)
+
+    def __repr__(self) -> str:
+        return (
+            f"Problem({len(self.bands)} bands, components {list(self.lmax)}, "
+            f"{self.system.space.whole_size:,} unknowns, finest grid: {self.system.geometry})"
+        )
+
+
+def _check_members(members: Sequence[Any], kind: type, names: Sequence[str]) -> None:
+    what = kind.__name__.lower()
+    if not members:
+        raise InputError(f"a problem needs at least one {what}")
+    for member in members:
+        if not isinstance(member, kind):
+            raise InputError(f"every {what} must be a linsep.{kind.__name__}, not {type(member).__name__}")
+    name, count = max(Counter(names).items(), key=lambda item: item[1], default=("", 0))
+    if count > 1:
+        raise InputError(f"{count} {what}s have the duplicate name {name!r}; each needs its own")
+
+
+def _uniquely_named(bands: Sequence[Band]) -> list[Band]:
+    """Unnamed bands at one frequency, such as two halves of a mission, are numbered."""
+    labels = Counter(band.label for band in bands)
+    return [
+        replace(band, name=f"{band.label} #{number}") if band.name is None and labels[band.label] > 1 else band
+        for number, band in enumerate(bands, 1)
+    ]

@@ -1,0 +1,186 @@
+"""The result of a solve."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from .inference.amplitudes import amplitude_errors
+from .operators.templates import MarginalisedNoise
+from .system import HarmonicSystem, System
+
+if TYPE_CHECKING:
+    from .problem import Problem
+
+
+@dataclass(frozen=True)
+class ChiSquared:
+    """One band's χ² at the solution, over `count` data. The fit absorbs noise, so `reduced` is usually below 1."""
+
+    value: float
+    count: int
+
+    @property
+    def reduced(self) -> float:
+        return self.value / max(self.count, 1)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Solution:
+    """The most probable components, or one posterior draw. Under MPI, reading any map, alm or statistic is collective.
+
+    Attributes:
+        x: This rank's share of the unknowns, as a vector of `problem.system.space`.
+        error: An upper estimate of ‖s − s*‖_K. No linear statistic is off by more, in posterior standard deviations.
+        history: That estimate at the start and after each iteration.
+        seconds: The wall time of the solve, with any set-up that it needed.
+        data: The maps that were solved for, if they were not the bands' own.
+    """
+
+    problem: Problem
+    x: np.ndarray
+    iterations: int
+    error: float
+    tol: float
+    history: np.ndarray
+    converged: bool = True
+    seconds: float = 0.0
+    data: Sequence[Any] | None = None
+
+    @property
+    def system(self) -> System:
+        return self.problem.system
+
+    @property
+    def alm(self) -> Mapping[str, np.ndarray]:
+        """Each component's coefficients in healpy's order, to its lmax, with no beam; (T, E, B) if polarised."""
+        return _Coefficients(self)
+
+    def map(self, name: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+        """A component's RING map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin. A patch keeps its shape."""
+        return self.system.map(self.x, name, nside, fwhm)
+
+    def inverse_filtered(self, name: str) -> np.ndarray:
+        """C⁻¹(s − μ) as alm: the inverse-variance filtered field that lensing estimators start from."""
+        system = self.system
+        return system.alm(system.prior.operator.apply(self.x if system.mean is None else self.x - system.mean), name)
+
+    def multipoles(self, name: str) -> np.ndarray:
+        """The l of each entry of `spectrum`. On a patch, every mode has its own."""
+        return self.system.geometry.modes(self.problem.lmax[name]).ell
+
+    def spectrum(self, name: str) -> np.ndarray:
+        """The power of the result itself, which lacks what the data did not constrain: C_l, or TT, EE, BB and TE."""
+        return self.system.spectrum(self.x, name)
+
+    def prior_spectrum(self, name: str) -> np.ndarray | None:
+        """The prior's C_l with θ applied, shaped like `spectrum`. It is None if the unknowns are pixels."""
+        system = self.system
+        if not isinstance(system, HarmonicSystem):
+            return None
+        index = {system.fields[i].kind: i for i in system.indices(name)}
+        table = system.prior.covariance[: len(self.multipoles(name))]
+        rows = [
+            table[:, index[a], index[b]] if a in index and b in index else np.zeros(len(table))
+            for a, b in (["TT", "EE", "BB", "TE"] if "E" in index else ["TT"])
+        ]
+        return rows[0].copy() if len(rows) == 1 else np.array(rows)
+
+    def residual(self, band: str | int) -> np.ndarray:
+        """A band's data less the model, offsets and templates, in µK_CMB. `band` is its name or its index."""
+        index = self.problem.band_index(band)
+        observation = self.system.observations[index]
+        (residual,) = self._residuals([index])
+        if isinstance(observation.noise, MarginalisedNoise):
+            residual = observation.noise.remove(residual)
+        return observation.as_map(residual)
+
+    def _residuals(self, bands: Sequence[int]) -> Iterator[np.ndarray]:
+        for index, model in zip(bands, self.system.predict(self.x, bands), strict=True):
+            data = self.system.observations[index].data(None if self.data is None else self.data[index])
+            yield np.subtract(data, model, out=data)
+
+    @cached_property
+    def _fit(self) -> tuple[dict[str, ChiSquared], dict[str, dict[str, float]]]:
+        chi_squared, amplitudes, observations = {}, {}, self.system.observations
+        for observation, residual in zip(observations, self._residuals(range(len(observations))), strict=True):
+            noise = observation.noise
+            if isinstance(noise, MarginalisedNoise):
+                values = noise.amplitudes(residual)
+                amplitudes[observation.name] = dict(zip(observation.template_names, values.tolist(), strict=True))
+                residual -= noise.templates.apply(values)
+            chi_squared[observation.name] = ChiSquared(noise.domain.dot(residual, noise.apply(residual)), noise.count)
+        return chi_squared, amplitudes
+
+    @property
+    def chi_squared(self) -> dict[str, ChiSquared]:
+        """By band."""
+        return self._fit[0]
+
+    @property
+    def amplitudes(self) -> dict[str, dict[str, float]]:
+        """By band, its fitted offsets in µK_CMB and its templates' amplitudes in µK_CMB per unit of the template."""
+        return self._fit[1]
+
+    @cached_property
+    def amplitude_errors(self) -> dict[str, dict[str, float]]:
+        """The posterior standard deviations of `amplitudes`, good to 1%. Each costs a short solve."""
+        return amplitude_errors(self.system, self.problem.solver)
+
+    @property
+    def undetermined(self) -> int:
+        """How many pixels the data leave undetermined. Only pixel unknowns with a flat prior can have any."""
+        return int(getattr(self.system, "undetermined", 0))
+
+    def _summary(self) -> tuple[str, list[tuple[str, ...]]]:
+        state = "converged" if self.converged else "NOT converged"
+        headline = (
+            f"Solution: {state} in {self.iterations} iterations ({self.seconds:.3g} s), "
+            f"error {self.error:.2g} σ (tolerance {self.tol:g})"
+        )
+        rows = [("component", "unit", "lmax", "prior")]
+        for component in self.problem.components:
+            prior = "flat" if component.prior is None else type(component.prior).__name__
+            rows.append((component.name, component.unit, str(self.problem.lmax[component.name]), prior))
+        return headline, list(rows)
+
+    def __repr__(self) -> str:
+        headline, rows = self._summary()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+        return "\n  ".join([headline, *(line.rstrip() for line in lines)])
+
+    def _repr_html_(self) -> str:
+        headline, rows = self._summary()
+        lines = [
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
+        ]
+        return f"<p>{html.escape(headline)}</p><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+class _Coefficients(Mapping[str, np.ndarray]):
+    """Converts on demand, so that a solution holds its unknowns once."""
+
+    def __init__(self, solution: Solution) -> None:
+        self._solution, self._names = solution, [component.name for component in solution.problem.components]
+
+    def __getitem__(self, name: str) -> np.ndarray:
+        return self._solution.system.alm(self._solution.x, name)
+
+    def __contains__(self, name: object) -> bool:
+        return name in self._names
+
+    def __iter__(self) -> Iterator[str]:
+        return iter(self._names)
+
+    def __len__(self) -> int:
+        return len(self._names)
+
+    def __repr__(self) -> str:
+        return f"<alm of {self._names}>"

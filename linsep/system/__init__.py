@@ -1,0 +1,7 @@
+"""The assembly of K and b from bands and components."""
+
+from .base import Field, System
+from .harmonic import HarmonicSystem
+from .observation import Observation
+
+__all__ = ["Field", "HarmonicSystem", "Observation", "System"]

@@ -1,0 +1,41 @@
+"""Which unknowns a problem has, and its system in those unknowns."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ..errors import InputError
+from ..model.band import Band
+from ..model.component import Component
+from .base import System
+from .checks import check_system
+from .grids import default_padding
+from .harmonic import HarmonicSystem
+from .observation import Observation
+
+
+@dataclass(frozen=True)
+class Layout:
+    """Whether the unknowns are pixels, whether ranks share them, and the margin around a flat patch."""
+
+    pixels: bool
+    spread: bool
+    padding: int
+
+
+def choose_layout(bands: Sequence[Band], components: Sequence[Component], padding: int | None) -> Layout:
+    if padding is not None and not (isinstance(padding, int | np.integer) and padding >= 0):
+        raise InputError(f"`padding` must be a whole number of pixels from 0 up, not {padding!r}")
+    pixels = False
+    if padding is None:
+        # Nothing would hold a component with a flat prior in the margin.
+        flat = any(c.prior is None or not np.all(getattr(c.prior, "theta", 1) != 0) for c in components)
+        padding = 0 if pixels or flat else default_padding(bands)
+    return Layout(pixels, not pixels and bands[0].pixel_size is None, padding)
+
+
+def assemble(layout: Layout, observations: Sequence[Observation], components: Sequence[Component]) -> System:
+    system = HarmonicSystem.assemble(observations, components)
+    check_system(system)
+    return system
