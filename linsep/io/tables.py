@@ -11,9 +11,8 @@ from .files import FilePath, find_hdu, is_fits, list_hdus, naming, open_fits, re
 MAX_BYTES = 50_000_000
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_STARTS_AS_DATA = re.compile(r"""[\s,;|"']*[-+]?[.,]?\d[-+.,\dedED]*([\s,;|"']|$)""")
 _COMMENT = "#%!\\"
-_MULTIPOLE = {"l", "ell", "el", "ℓ", "multipole", "multipolel"}
+_MULTIPOLE = ("l", "ell", "el", "ℓ", "multipole")
 
 
 @dataclass(frozen=True)
@@ -46,8 +45,8 @@ class Table:
 
     @property
     def multipole_column(self) -> int | None:
-        """The column named l or, in a text file, a first column of distinct whole numbers."""
-        found = self.find(*sorted(_MULTIPOLE))
+        """The column named l or else a first column of rising whole numbers."""
+        found = self.find(*_MULTIPOLE)
         first = self.values[0]
         if found is None and len(self.values) > 1 and np.all(first == np.round(first)) and np.ptp(first) > 1:
             return 0
@@ -119,43 +118,52 @@ def _read_fits(path: FilePath, hdu: int | str | None) -> Table:
 
 def _read_text(lines: list[str]) -> Table:
     """Rows of numbers under any titles and comments. The nearest line above with a word per column names them."""
-    start = next((number for number, line in enumerate(lines) if _is_first_row(line)), None)
+    filled = [(n, text) for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip(" \t,;"))]
+    filled = [(number, text) for number, text in filled if text[0] not in _COMMENT]
+    pairs = zip(filled, filled[1:] + filled[-1:], strict=True)
+    start = next((number for (number, text), (_, below) in pairs if _is_first_row(text, below)), None)
     if start is None:
         raise InputError("it holds no rows of numbers.")
-    separator = next((mark for mark in ";|\t" if mark in lines[start]), None)
-    rows: list[list[float]] = []
-    for number, line in enumerate(lines[start:], start + 1):
-        fields = _split(line.partition("#")[0], separator) if line.lstrip()[:1] not in _COMMENT else []
-        if not fields:
-            continue
-        for field in fields:
-            if not _NUMBER.fullmatch(field):
-                remedy = (
-                    "Write decimals with a point and no thousands separator" if "," in field else "Start notes with #"
-                )
-                raise InputError(f"line {number}: {field[:40]!r} is not a number. {remedy}.")
-        if rows and len(fields) != len(rows[0]):
-            raise InputError(f"line {number} has {len(fields)} values, but line {start + 1} has {len(rows[0])}.")
-        rows.append([float(field.lower().replace("d", "e")) for field in fields])
-    return Table(np.array(rows).T, *_heading(lines[:start], len(rows[0]), separator), False)
+    separator = next((mark for mark in ";|\t" if mark in lines[start - 1].partition("#")[0].strip()), None)
+    rows = [(number, _split(text, separator)) for number, text in filled if number >= start]
+    count = len(rows[0][1])
+    for number, fields in rows:
+        if len(fields) != count:
+            raise InputError(
+                f"line {number} has {len(fields)} values, but line {start} has {count}. "
+                "Fill in every cell, write numbers without commas, and start notes with #."
+            )
+    # A column of flags or remarks is left out.
+    numeric = [i for i in range(count) if any(_NUMBER.match(fields[i]) for _, fields in rows)]
+    values = [[_number(fields[i], number) for i in numeric] for number, fields in rows]
+    names, units = _heading(lines[: start - 1], count)
+    return Table(np.array(values).T, [names[i] for i in numeric], [units[i] for i in numeric], False)
 
 
-def _is_first_row(line: str) -> bool:
-    """A title may start with a number, as in "143 GHz beam", but a row of data is mostly numbers."""
-    words = [word for word in re.split(r"""[\s,;|"']+""", line.partition("#")[0]) if word]
-    numbers = sum(bool(_NUMBER.fullmatch(word)) for word in words)
-    return bool(_STARTS_AS_DATA.match(line)) and 2 * numbers > len(words)
+def _is_first_row(line: str, below: str) -> bool:
+    """A title may start with a number, as in "143 GHz beam". A damaged first row must not pass for one."""
+    words, words_below = ([word for word in re.split(r'[\s,;|"]+', text) if word] for text in (line, below))
+    if not words or not _NUMBER.fullmatch(words[0]):
+        return False
+    return sum(not _NUMBER.fullmatch(word) for word in words) < 2 or len(words) == len(words_below)
+
+
+def _number(field: str, line: int) -> float:
+    if not _NUMBER.fullmatch(field):
+        remedy = " Write decimals with a point, and no thousands separator." if "," in field else ""
+        raise InputError(f"line {line}: {field[:40]!r} is not a number.{remedy}")
+    return float(field.lower().replace("d", "e"))
 
 
 def _split(line: str, separator: str | None) -> list[str]:
-    """Without a `separator`, commas separate if they are the only thing that does, and otherwise blanks."""
+    """Without a `separator`, commas separate unless two numbers have only blanks between them."""
     line = line.replace('"', "").strip().strip(",;|\t ")
-    if separator is None and not any(len(field.split()) > 1 for field in line.split(",")):
+    if separator is None and not re.search(r"[\d.]\s+[-+.\d]", line) and "," in line:
         separator = ","
     return [field.strip() for field in line.split(None if separator == "\t" else separator)] if line else []
 
 
-def _heading(lines: list[str], count: int, separator: str | None) -> tuple[list[str], list[str]]:
+def _heading(lines: list[str], count: int) -> tuple[list[str], list[str]]:
     """Names and units, from IPAC's rows between bars or from a line such as "# frequency [GHz] transmission"."""
     barred = [[cell.strip() for cell in line.strip()[1:-1].split("|")] for line in lines if line.startswith("|")]
     if barred and len(barred[0]) == count:
