@@ -37,5 +37,5 @@ def choose_layout(bands: Sequence[Band], components: Sequence[Component], paddin
 
 def assemble(layout: Layout, observations: Sequence[Observation], components: Sequence[Component]) -> System:
     system = HarmonicSystem.assemble(observations, components)
-    check_system(system)
+    check_system(system.uniform)
     return system

@@ -1,13 +1,14 @@
 """The system whose unknowns are harmonic coefficients: Eq. 5 and 9, and Eq. 17 with beams."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 
 import numpy as np
 
 from ..errors import InputError
 from ..model.component import Component
+from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.harmonic import HarmonicSpace, PerDegree
 from ..operators.healpix import LARGEST_NSIDE, Healpix
@@ -18,6 +19,7 @@ from .base import Field, System
 from .mixing import mixing_matrix
 from .observation import Observation
 from .prior_maps import prior_terms
+from .variation import Deviation, add_variation, find_deviations
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
 # That moves the solution by about 1e-7 σ.
@@ -32,13 +34,15 @@ class HarmonicSystem(System):
         blocks: The table (degree, row, field) of mixing times beams, with one row for each T, E or B of each band.
             It is zero on dead modes. Where an SED varies over the sky, it holds the mean.
         rows: The band's index and the kind ("T", "E" or "B") of each row.
-        band_lmax: Where each band's transform ends.
+        band_lmax: Where each band's transform ends, for the mean SEDs.
+        deviations: What the mean leaves out. If there are any, `mixing` is not per degree, but that of `uniform` is.
     """
 
     prior: HarmonicPrecision
     blocks: np.ndarray
     rows: tuple[tuple[int, str], ...]
     band_lmax: tuple[int, ...]
+    deviations: tuple[Deviation, ...] = ()
 
     @classmethod
     def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "HarmonicSystem":
@@ -54,22 +58,23 @@ class HarmonicSystem(System):
         rows = tuple((band, kind) for band, o in enumerate(observations) for kind in FIELDS[o.stokes])
         blocks = _response_table(observations, components, fields, rows)
         covariance, mean, pull = _prior_tables(components, fields, space, geometry)
-        _fix_modes_lost_to_offsets(covariance, blocks, observations, rows)
+        deviations = tuple(find_deviations(observations, components, fields))
+        _fix_modes_lost_to_offsets(covariance, blocks, observations, rows, deviations)
         prior = HarmonicPrecision(space, covariance)
         blocks *= prior.live[:, None, :]
         reach = _signal_reach(blocks, prior, modes, _row_weights(observations, rows))
         band_lmax = tuple(
             max(reach[row] for row, (band, _) in enumerate(rows) if band == index) for index in range(len(observations))
         )
-        samplers = tuple(
-            o.geometry.synthesis(lmax, o.stokes, o.seen) for o, lmax in zip(observations, band_lmax, strict=True)
-        )
+        mixing, samplers = _mean_response(blocks, space, observations, band_lmax)
+        if deviations:
+            mixing, samplers = add_variation(blocks, prior, fields, observations, band_lmax, deviations)
         return cls(
             geometry=geometry,
             fields=fields,
             space=space,
             observations=tuple(observations),
-            mixing=PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers)),
+            mixing=mixing,
             samplers=samplers,
             prior=prior,
             mean=None if mean is None else prior.restrict(mean),
@@ -77,7 +82,25 @@ class HarmonicSystem(System):
             blocks=blocks,
             rows=rows,
             band_lmax=band_lmax,
+            deviations=deviations,
         )
+
+    @cached_property
+    def uniform(self) -> "HarmonicSystem":
+        """The nearest system whose SEDs do not vary over the sky, for preconditioners and checks."""
+        if not self.deviations:
+            return self
+        mixing, samplers = _mean_response(self.blocks, self.space, self.observations, self.band_lmax)
+        # Offsets absorb a monopole or dipole, but not its product with a deviation. A prior stands in for that.
+        covariance = self.prior.covariance.copy()
+        for d in self.deviations:
+            observation, field = self.observations[d.band], d.fields[0]
+            for degree in np.flatnonzero(self.prior.live[:2, field]):
+                if d.stokes == "I" and observation.fits_degree(int(degree)):
+                    weight = observation.mean_weight[0] * observation.sky_fraction * d.variance
+                    covariance[degree, field, field] = 1 / (1 / covariance[degree, field, field] + weight)
+        prior = HarmonicPrecision(self.space, covariance)
+        return replace(self, mixing=mixing, samplers=samplers, prior=prior, deviations=())
 
     @cached_property
     def modes(self) -> HarmonicSpace:
@@ -150,6 +173,14 @@ def output_grid(geometry: Geometry, nside: int | None, fwhm: float | None) -> Ge
     return geometry if nside == geometry.nside else Healpix(nside, geometry.ranks)
 
 
+def _mean_response(
+    blocks: np.ndarray, space: ProductSpace, observations: Sequence[Observation], band_lmax: Sequence[int]
+) -> tuple[Operator, tuple[Operator, ...]]:
+    pairs = zip(observations, band_lmax, strict=True)
+    samplers = tuple(o.geometry.synthesis(lmax, o.stokes, o.seen) for o, lmax in pairs)
+    return PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers)), samplers
+
+
 def _row_weights(observations: Sequence[Observation], rows: Sequence[tuple[int, str]]) -> np.ndarray:
     weights = [observations[band].mean_weight for band, _ in rows]
     return np.array([w[0] if kind == "T" else w[-2:].mean() for w, (_, kind) in zip(weights, rows, strict=True)])
@@ -206,12 +237,17 @@ def _prior_tables(
 
 
 def _fix_modes_lost_to_offsets(
-    covariance: np.ndarray, blocks: np.ndarray, observations: Sequence[Observation], rows: Sequence[tuple[int, str]]
+    covariance: np.ndarray,
+    blocks: np.ndarray,
+    observations: Sequence[Observation],
+    rows: Sequence[tuple[int, str]],
+    deviations: Sequence[Deviation],
 ) -> None:
     """A monopole or dipole that every band which sees it could absorb in its offsets is fixed at zero."""
     for degree in range(min(2, len(blocks))):
         absorbs = np.array([kind == "T" and observations[band].fits_degree(degree) for band, kind in rows])
         lost = blocks[degree, absorbs].any(axis=0) & ~blocks[degree, ~absorbs].any(axis=0)
+        lost[[deviation.fields[0] for deviation in deviations]] = False  # a varying SED gives it structure
         covariance[degree, lost, :] = covariance[degree, :, lost] = 0
 
 
