@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
+from os import PathLike
 from typing import Any
 
 import numpy as np
@@ -18,6 +19,8 @@ from .model.component import Component
 from .model.priors import EntropyPrior, LaplacianPrior
 from .operators.ranks import Ranks
 from .preconditioners import SolverFactory
+from .resources import Resources, estimate_resources, refuse_if_too_large
+from .resume import open_checkpoint, solve_with_checkpoint
 from .solution import Solution
 from .solvers.cg import CGResult, ConjugateGradient, Progress
 from .system import Observation, System
@@ -33,6 +36,7 @@ class Problem:
         comm: An mpi4py communicator over which to spread each solve. Every call is then collective.
         preconditioner: "auto" picks the best. "multigrid", "pseudo_inverse" and "blocks" are there for comparisons.
         padding: The unobserved margin around a flat patch, in pixels.
+        memory_limit: A solve that would add more bytes than this to a process is refused. The default is what is free.
 
     Attributes:
         observations: The bands, checked and in µK_CMB.
@@ -47,8 +51,9 @@ class Problem:
         *,
         preconditioner: str = "auto",
         padding: int | None = None,
+        memory_limit: float | None = None,
     ) -> None:
-        self.bands, self.comm, self._padding = list(bands), comm, padding
+        self.bands, self.comm, self._padding, self._memory_limit = list(bands), comm, padding, memory_limit
         _check_members(self.bands, Band, [band.name for band in self.bands if isinstance(band, Band) and band.name])
         self.solver_for = SolverFactory(preconditioner)
         self._layout: Layout | None = None
@@ -89,6 +94,10 @@ class Problem:
         """(band, component), in µK_CMB per unit amplitude. An SED that varies over the sky gives its mean."""
         return mixing_matrix(self.bands, self.components)
 
+    def estimate_resources(self) -> Resources:
+        """The memory and the rough time that `solve` will take."""
+        return estimate_resources(self.system)
+
     def band_index(self, band: str | int) -> int:
         names = [observation.name for observation in self.observations]
         if isinstance(band, str) and band not in names:
@@ -104,6 +113,8 @@ class Problem:
         data: Sequence[Any] | None = None,
         progress: Callable[[Progress], None] | None = None,
         method: str = "cg",
+        checkpoint: str | PathLike[str] | None = None,
+        checkpoint_interval: float = 600.0,
     ) -> Solution:
         """Find the most probable components.
 
@@ -114,6 +125,8 @@ class Problem:
             data: Other maps to separate with the same set-up: one per band, in the form and unit of its own data.
             progress: Called after every iteration.
             method: "cg", or for pixel unknowns also "relaxation" (Eq. 19) or "svd" (least squares).
+            checkpoint: A file that the state is saved to every `checkpoint_interval` seconds, on Ctrl-C and at the
+                end. If it exists, the solve resumes from it.
 
         Raises:
             ConvergenceError: With the last iterate in its `last`.
@@ -124,13 +137,25 @@ class Problem:
         if data is not None and len(data) != len(self.bands):
             raise InputError(f"`data` holds {len(data)} maps, but there are {len(self.bands)} bands")
         first = self._start_vector(start)
+        if "solver" not in vars(self):
+            refuse_if_too_large(self.system, self._memory_limit)
         rhs = self.system.rhs(None if data is None else map(Observation.data, self.observations, data))
 
         def solution(result: CGResult) -> Solution:
             return Solution(problem=self, tol=tol, seconds=time.perf_counter() - began, data=data, **vars(result))
 
+        def iterate(start: np.ndarray | None, progress: Callable[[Progress], None] | None) -> CGResult:
+            return self._method(method)(rhs, tol, maxiter, start=start, progress=progress)
+
         try:
-            return solution(self._method(method)(rhs, tol, maxiter, start=first, progress=progress))
+            if checkpoint is None:
+                return solution(iterate(first, progress))
+            levels = [c.prior.m for c in self.components if isinstance(c.prior, EntropyPrior)]
+            file = open_checkpoint(checkpoint, checkpoint_interval, self.system, rhs, levels)
+            linear = method == "cg" and not levels
+            return solution(
+                solve_with_checkpoint(file, iterate, lambda: self.solver if linear else None, first, progress)
+            )
         except ConvergenceError as failure:
             failure.last = solution(failure.last)
             raise

@@ -15,7 +15,8 @@ from ..operators.spaces import Space
 
 DEFAULT_MAXITER = 10_000
 # Lanczos approaches the lowest eigenvalue from above, so the bound divides its estimate by a safety factor:
-SAFETY = 3.0  # always;
+SAFETY = 3.0  # always, or by the next if nothing is known of the spectrum, which may have lone low eigenvalues;
+SAFETY_UNINFORMED = 100.0
 SAFETY_WHILE_FALLING = 10.0  # again while the estimate still falls;
 MOST_SAFETY_UNTRIED = 1e4  # and by up to this much until some solve has cut rᵀz by the factor below.
 TRIED_AT = 1e-7
@@ -100,6 +101,7 @@ class ConjugateGradient:
             Diagonal(self.space) if preconditioner is None else as_operator(preconditioner, self.space)
         )
         self.lowest, self.best_reduction = expected_lowest, 1.0
+        self._safety = SAFETY if expected_lowest < np.inf else SAFETY_UNINFORMED
 
     def iterate(self, x: np.ndarray, r: np.ndarray) -> Iterator[Recurrence]:
         """Yield the state at the start and after each step. `x` and its residual `r` are updated in place."""
@@ -199,7 +201,7 @@ class ConjugateGradient:
                 self.best_reduction = min(self.best_reduction, state.rz / first)
             previous = state.rz
             lowest.append(self.lowest)
-            safety = float(np.clip(self.best_reduction / TRIED_AT, SAFETY, MOST_SAFETY_UNTRIED))
+            safety = float(np.clip(self.best_reduction / TRIED_AT, self._safety, MOST_SAFETY_UNTRIED))
             if self.lowest < 0.85 * lowest[max(steps - max(2, steps // 8), 0)]:
                 safety *= SAFETY_WHILE_FALLING
             eigenvalue = self.lowest / safety

@@ -41,13 +41,22 @@ def _weakest(information: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.
 
 def _check_separable(system: HarmonicSystem) -> None:
     degrees = np.flatnonzero(system.prior.free.any(axis=1))
-    values, vectors = _weakest(system.information(offset_weights(system))[degrees], system.prior.free[degrees])
+    # Past the end of its grid a band sees only aliases of lower modes.
+    resolved = system.modes.ell[:, None] <= [system.observations[band].geometry.lmax for band, _ in system.rows]
+    information = system.information(offset_weights(system) * resolved)
+    values, vectors = _weakest(information[degrees], system.prior.free[degrees])
     if (values < DEGENERATE).any():
         first = np.argmax(values < DEGENERATE)
         raise InputError(
             f"the model is undetermined: at l = {system.modes.ell[degrees[first]]:.0f} no prior holds "
             f"{_names(system, np.abs(vectors[first]) > 1e-3)}, and the {len(system.observations)} band(s) cannot "
             "separate what is left free there; add a prior or a band, or lower lmax"
+        )
+    free, data = system.modes.multiplicity @ system.prior.free, sum(o.noise.count for o in system.observations)
+    if free.sum() > data:
+        raise InputError(
+            f"the model is undetermined: no prior holds {free.sum()} modes of {_names(system, free > 0)}, and the "
+            f"masks leave only {data} data; give a prior, or a lower lmax"
         )
 
 

@@ -1,0 +1,105 @@
+"""The state of a long solve, saved now and then so that a rerun can resume. docs/long-runs.md gives the format."""
+
+import logging
+import time
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from os import PathLike
+from pathlib import Path
+
+import numpy as np
+
+from ..errors import InputError
+from ..operators.spaces import Space
+from .atomic import atomic_write
+
+log = logging.getLogger("linsep")
+
+FORMAT_VERSION = 1
+# Rounding differs between machines and numbers of ranks by about 1e-14, and one changed pixel by far more than this.
+FINGERPRINT_TOLERANCE = 1e-11
+
+
+@dataclass(frozen=True)
+class SavedState:
+    """An iterate, the error estimates that led to it, and what the solver had learnt of its spectrum."""
+
+    x: np.ndarray
+    history: np.ndarray
+    lowest: float
+    best_reduction: float
+
+
+class Checkpoint:
+    """One file, which holds whole vectors and so resumes on any number of ranks. Every method is collective.
+
+    Args:
+        layout: Text that says what the unknowns are.
+        fingerprint: Rows (value, scale) that change with any input.
+    """
+
+    def __init__(
+        self, path: str | PathLike[str], interval: float, space: Space, layout: str, fingerprint: np.ndarray
+    ) -> None:
+        if not interval >= 0:
+            raise InputError(f"the checkpoint interval must be zero or more seconds, not {interval}")
+        self.path, self.interval, self.space = Path(path), interval, space
+        self.layout, self.fingerprint = layout, fingerprint
+        self._saved_at = time.monotonic()
+        if not space.ranks.collect(self.path.parent.is_dir())[0]:
+            raise InputError(f"the checkpoint's folder, {self.path.parent}, does not exist")
+
+    def load(self) -> SavedState | None:
+        """The saved state, or None if there is no file."""
+        if not self.space.ranks.collect(self.path.exists())[0]:
+            return None
+        try:
+            with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as stored:
+                self._check(stored)
+                x, history, (lowest, best_reduction) = stored["x"], stored["history"], stored["spectrum"]
+        except InputError:
+            raise
+        except (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError) as cause:
+            raise self._refusal(f"is damaged or is no checkpoint ({cause})") from None
+        if x.shape != (self.space.whole_size,) or not np.isfinite(x).all():
+            raise self._refusal("is damaged")
+        log.info("resuming from %s after %d iterations", self.path, len(history) - 1)
+        return SavedState(self.space.share(x), history, float(lowest), float(best_reduction))
+
+    def _check(self, stored: np.lib.npyio.NpzFile) -> None:
+        if (version := int(stored["format_version"])) != FORMAT_VERSION:
+            raise self._refusal(f"has format version {version}, and this linsep reads version {FORMAT_VERSION}")
+        theirs, (values, scales) = stored["fingerprint"], self.fingerprint.T
+        if str(stored["layout"]) != self.layout or theirs.shape != values.shape:
+            raise self._refusal("was made from other inputs: its components, lmax or grids differ")
+        if not np.all(np.abs(theirs - values) <= FINGERPRINT_TOLERANCE * scales):
+            raise self._refusal("was made from other inputs: the maps, noise, masks, beams, SEDs or priors differ")
+
+    def _refusal(self, cause: str) -> InputError:
+        return InputError(f"the checkpoint {self.path} {cause}; delete it to start afresh, or name another file")
+
+    def save_if_due(self, state: Callable[[], SavedState]) -> None:
+        if self.space.ranks.collect(time.monotonic() - self._saved_at >= self.interval)[0]:
+            self.save(state())
+
+    def save(self, state: SavedState) -> None:
+        x, failure = self.space.gather(state.x), None
+        if self.space.ranks.rank == 0:
+            try:
+                with atomic_write(self.path) as stream:
+                    np.savez(
+                        stream,
+                        format_version=FORMAT_VERSION,
+                        layout=self.layout,
+                        fingerprint=self.fingerprint[:, 0],
+                        x=x,
+                        history=state.history,
+                        spectrum=[state.lowest, state.best_reduction],
+                    )
+            except OSError as cause:
+                failure = (cause.errno, cause.strerror or str(cause))
+        if failure := self.space.ranks.collect(failure)[0]:
+            number, reason = failure
+            raise OSError(number, f"cannot write the checkpoint {self.path}: {reason}; any earlier one is intact")
+        self._saved_at = time.monotonic()

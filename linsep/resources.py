@@ -1,0 +1,108 @@
+"""What a solve will cost, before it starts."""
+
+import platform
+import time
+from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+import psutil
+
+from .errors import InputError
+from .operators.healpix import Healpix
+from .operators.patch import Patch
+from .operators.threads import thread_count
+from .system import HarmonicSystem, System
+
+GIB = 2**30
+# Measured on the benchmark problems.
+SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
+BYTES_PER_HIDDEN_PIXEL = 300  # the multigrid of the finest grid, at the peak of its set-up
+BYTES_PER_HIDDEN_PIXEL_UNKNOWN = 500
+ITERATIONS_MASKED, ITERATIONS_FULL_SKY = 50, 12
+PRECONDITIONER_SHARE = 0.8  # of the time of K
+
+
+@dataclass(frozen=True)
+class Resources:
+    """For this rank: the memory that a solve will add to what the inputs hold, and its rough wall time."""
+
+    memory_bytes: int
+    available_bytes: int
+    seconds: float
+
+    def __str__(self) -> str:
+        duration = f"{self.seconds:.2g} s" if self.seconds < 90 else f"{self.seconds / 60:.0f} min"
+        return f"about {self.memory_bytes / GIB:.2g} GiB of {self.available_bytes / GIB:.3g} free, and {duration}"
+
+
+def estimate_resources(system: System) -> Resources:
+    masked = _hidden_share(system) > 0
+    seconds = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
+    seconds *= (1 + PRECONDITIONER_SHARE) * (ITERATIONS_MASKED if masked else ITERATIONS_FULL_SKY)
+    return Resources(_memory(system), _available_memory(system), seconds / system.space.ranks.size)
+
+
+def refuse_if_too_large(system: System, limit: float | None) -> None:
+    """`limit` is in bytes per rank. By default it is the memory that is free."""
+    needed, available = _memory(system), _available_memory(system) if limit is None else limit
+    if system.space.ranks.max(needed > available):
+        raise InputError(
+            f"the solve needs about {needed / GIB:.3g} GiB more memory per process, but {available / GIB:.3g} GiB is "
+            "available; lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
+        )
+
+
+def _hidden_share(system: System) -> float:
+    return max(1 - o.noise.count / (o.noise.domain.whole_size - len(o.template_names)) for o in system.observations)
+
+
+def _memory(system: System) -> int:
+    hidden = _hidden_share(system) * system.geometry.pixels.size
+    largest_map = max(observation.noise.domain.size for observation in system.observations)
+    # A transform holds its map and Legendre coefficients of about twice that size.
+    vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + 3 * largest_map)
+    if isinstance(system, HarmonicSystem):
+        return int(vectors + BYTES_PER_HIDDEN_PIXEL * hidden * len({field.kind for field in system.fields}))
+    return int(vectors + (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields))
+
+
+def _available_memory(system: System) -> int:
+    """This rank's share of what is free on its node, within the limit of a container or batch job."""
+    free = psutil.virtual_memory().available
+    membership = Path("/proc/self/cgroup")
+    if membership.exists():
+        group = Path("/sys/fs/cgroup", membership.read_text().rpartition(":")[2].strip().lstrip("/"))
+        limits = (folder / "memory.max" for folder in (group, *group.parents))
+        for limit in (file.read_text().strip() for file in limits if file.exists()):
+            if limit.isdigit():
+                free = min(free, int(limit) - psutil.Process().memory_info().rss)
+    node = platform.node()
+    return max(free, 0) // system.space.ranks.collect(node).count(node)
+
+
+def _seconds_per_band(system: System, band: int) -> float:
+    """A synthesis and its adjoint: an FFT's work for each pixel, and on the sphere lmax² for each ring."""
+    observation = system.observations[band]
+    pixels, per_pixel, per_term = observation.noise.domain.whole_size, *_machine_rates(thread_count())
+    if isinstance(observation.geometry, Patch):
+        return pixels * per_pixel
+    lmax = system.band_lmax[band] if isinstance(system, HarmonicSystem) else observation.geometry.lmax
+    spin_weight = {"I": 1, "QU": 4, "IQU": 5}[observation.stokes]
+    return pixels * per_pixel + spin_weight * np.sqrt(observation.geometry.pixels.whole_size) * lmax**2 * per_term
+
+
+@cache
+def _machine_rates(threads: int) -> tuple[float, float]:
+    """Seconds per pixel and per Legendre term, from two small transforms that take a fraction of a second."""
+    grid, seconds = Healpix(128), []
+    for lmax in (16, 1024):
+        transform = grid.synthesis(lmax)
+        x, laps = np.ones(transform.domain.size), []
+        for _ in range(3):
+            began = time.perf_counter()
+            transform.apply_adjoint(transform.apply(x))
+            laps.append(time.perf_counter() - began)
+        seconds.append(min(laps))
+    return seconds[0] / grid.pixels.size, seconds[1] / (np.sqrt(grid.pixels.size) * 1024**2) / 2

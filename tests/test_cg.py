@@ -1,0 +1,97 @@
+import numpy as np
+import pytest
+import scipy.sparse
+import scipy.sparse.linalg
+from dense import distance
+
+import linsep as ls
+
+
+def spd(eigenvalues, rng):
+    basis = np.linalg.qr(rng.normal(size=(len(eigenvalues),) * 2))[0]
+    return (basis * eigenvalues) @ basis.T
+
+
+SPECTRA = {
+    "even": np.linspace(1, 300, 150),
+    "logarithmic": np.logspace(-3, 2, 150),
+    "plateaus": np.concatenate([[1e-3, 3e-2], np.linspace(1, 5, 148)]),
+}
+
+
+@pytest.mark.parametrize("shape", SPECTRA)
+def test_the_estimate_bounds_the_true_error(shape):
+    for seed in range(15 if shape != "logarithmic" else 3):
+        rng = np.random.default_rng(seed)
+        matrix = spd(SPECTRA[shape], rng)
+        rhs = np.linalg.cholesky(matrix) @ rng.normal(size=150) * 10 ** rng.uniform(-1, 4)
+        result = ls.cg(matrix, rhs)
+        assert distance(matrix, rhs, result.x) <= result.error <= 0.1
+        assert len(result.history) == result.iterations + 1
+
+
+def test_a_warm_start_that_is_wrong_only_in_the_slowest_mode():
+    for seed in range(10):
+        rng = np.random.default_rng(seed)
+        matrix = spd(SPECTRA["plateaus"], rng)
+        values, vectors = np.linalg.eigh(matrix)
+        exact = rng.normal(size=150)
+        start = exact + vectors[:, 0] / np.sqrt(values[0]) + 1e-2 * rng.normal(size=150)
+        assert distance(matrix, matrix @ exact, ls.cg(matrix, matrix @ exact, start=start).x) <= 0.1
+
+
+@pytest.mark.parametrize("wrap", [np.asarray, scipy.sparse.csr_array, scipy.sparse.linalg.aslinearoperator])
+def test_any_kind_of_matrix_and_preconditioner(wrap):
+    rng = np.random.default_rng(0)
+    scale = 10 ** rng.uniform(-4, 4, 60)
+    matrix, rhs = spd(np.linspace(1, 4, 60), rng) * np.outer(scale, scale), scale * rng.normal(size=60)
+    for preconditioner in (wrap(np.diag(scale**-2)), lambda r: r / scale**2):
+        result = ls.cg(wrap(matrix), rhs, 1e-6, preconditioner=preconditioner)
+        assert distance(matrix / np.outer(scale, scale), rhs / scale, result.x * scale) <= 1e-6
+        assert result.iterations < 25
+
+
+def test_a_solver_remembers_its_spectrum():
+    rng = np.random.default_rng(1)
+    solver, rhs = ls.ConjugateGradient(spd(SPECTRA["even"], rng)), 1e4 * rng.normal(size=150)
+    first = solver.solve(rhs, 0.01)
+    assert solver.lowest == pytest.approx(1, rel=0.01)
+    assert solver.solve(rhs, start=first.x).iterations == 0
+
+
+def test_a_relative_tolerance():
+    rng = np.random.default_rng(2)
+    matrix, rhs = spd(SPECTRA["even"], rng), 1e6 * rng.normal(size=150)
+    result = ls.cg(matrix, rhs, 0.0, relative=1e-3)
+    assert 1 < distance(matrix, rhs, result.x) <= 1e-3 * distance(matrix, rhs, 0 * rhs)
+
+
+def test_zero_needs_no_iterations():
+    result = ls.cg(np.eye(3), np.zeros(3))
+    assert (result.iterations, result.error, result.x.any()) == (0, 0, False)
+
+
+@pytest.mark.parametrize("maxiter", [0, 3])
+def test_the_iteration_limit_raises_with_the_last_iterate(maxiter):
+    with pytest.raises(ls.ConvergenceError, match=f"in {maxiter} iterations") as caught:
+        ls.cg(np.diag(SPECTRA["even"]), np.full(150, 1e3), maxiter=maxiter)
+    assert (caught.value.last.iterations, caught.value.last.converged) == (maxiter, False)
+    assert caught.value.last.x.any() == (maxiter > 0)
+
+
+def test_a_tolerance_below_rounding_is_not_claimed():
+    matrix = spd(SPECTRA["even"], np.random.default_rng(3)).astype(np.float32)
+    coarse = scipy.sparse.linalg.LinearOperator(matrix.shape, lambda x: matrix @ x.astype(np.float32), dtype=float)
+    with pytest.raises(ls.ConvergenceError, match="rounding"):
+        ls.cg(coarse, np.ones(150), 1e-12)
+
+
+def test_bad_systems_are_named():
+    with pytest.raises(ls.ConvergenceError, match="matrix is not positive"):
+        ls.cg(np.diag([1.0, -2.0]), np.ones(2))
+    with pytest.raises(ls.ConvergenceError, match="preconditioner is not positive"):
+        ls.cg(np.eye(2), np.ones(2), preconditioner=-np.eye(2))
+    with pytest.raises(ls.InputError, match="NaN"):
+        ls.cg(np.eye(2), np.array([1, np.nan]))
+    with pytest.raises(ls.InputError, match="2 entries"):
+        ls.cg(np.eye(2), np.ones(3))
