@@ -1,0 +1,142 @@
+"""The bands' intensity on one grid with one beam, which a fit pixel by pixel needs.
+
+Bands that already share both are used as they are. Otherwise each is smoothed to the widest beam and sampled on
+pixels about as wide as that beam, where its noise is nearly independent again.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from ...operators.geometry import ARCMIN, Geometry
+from ...operators.healpix import Healpix
+from ...operators.patch import Patch
+from ...operators.templates import MarginalisedNoise
+from ...system import Observation
+from ..pyramid import Pyramid
+from .grids import Grid, PatchGrid, SphereGrid, halvings
+from .offsets import Nuisance
+
+NEGLIGIBLE = 1e-4  # the common beam ends where it falls below this
+LEAK = 0.01  # a pixel is dropped from a band if hidden pixels hold more of its kernel than this
+NARROWEST = 2.0  # pixels of the coarsest band: a narrower beam would not die out before that band's last multipole
+PIXELS_PER_BEAM = 1.5
+
+
+@dataclass(frozen=True)
+class CommonBands:
+    """Arrays are (pixels, bands).
+
+    Attributes:
+        weight: 1/σ, divided by √`overcount`.
+        fwhm: The common beam in arcmin, or None if the bands were left as they are.
+        overcount: Smoothing correlates the noise of neighbours, so a sum of χ² over pixels would count the same data
+            up to this many times. One factor serves all bands: weights out of proportion would bias the indices.
+    """
+
+    grid: Grid
+    data: np.ndarray
+    weight: np.ndarray
+    nuisance: Nuisance | None
+    fwhm: float | None = None
+    overcount: float = 1.0
+
+
+def grid_of(geometry: Geometry) -> Grid:
+    if isinstance(geometry, Patch):
+        return PatchGrid(geometry.shape, geometry.pixel_size)
+    return SphereGrid.of_size(geometry.shape[0])
+
+
+class CommonResolution:
+    """Chooses the grid and the beam of the fit. `fwhm` asks for a beam at least that wide, in arcmin."""
+
+    def __init__(self, observations: Sequence[Observation], fwhm: float | None) -> None:
+        self._observations = observations
+        self._geometry = geometry = min((band.geometry for band in observations), key=lambda grid: grid.lmax)
+        self._beams = np.array([band.transfer(geometry.lmax)[:, 0] for band in observations])
+        self.grid = native = grid_of(geometry)
+        same_grid = all(band.geometry.shape == geometry.shape for band in observations)
+        self._needed = bool(fwhm) or not (same_grid and np.allclose(self._beams, self._beams[0], 0, 1e-6))
+        if self._needed:
+            widest = np.maximum(self._beams.min(axis=0), 0)
+            natural = _half_width(widest, geometry)
+            width = max(natural, fwhm or 0, NARROWEST * native.pixel_size)
+            self.grid = native.coarser(max(1.0, width / PIXELS_PER_BEAM / native.pixel_size))
+            # Even the widest band is smoothed by a pixel of the fit, or sampling it would alias its white noise.
+            extra = max(self.grid.pixel_size, np.sqrt(width**2 - natural**2))
+            self._target = widest * geometry.gaussian(extra, geometry.lmax)
+            self._lmax = int(np.ceil(geometry.modes(geometry.lmax).ell[self._target > NEGLIGIBLE * widest.max()].max()))
+            self._sampling = self.grid.interpolation(native)
+
+    def bands(self) -> CommonBands:
+        data, weight = np.empty((2, self.grid.size, len(self._observations)))
+        overcount, templates = 1.0, []
+        for number, band in enumerate(self._observations):
+            noise = band.noise
+            fixed = noise.templates.fixed if isinstance(noise, MarginalisedNoise) else []
+            inverse_variance = band.geometry.to_map(noise.weights[0]).astype(float)
+            maps = [band.geometry.to_map(vector[: band.geometry.pixels.size]) for vector in (band.data(), *fixed)]
+            if self._needed:
+                maps, inverse_variance, repeats = self._smoothed(number, maps, inverse_variance)
+                overcount = max(overcount, repeats)
+            data[:, number], weight[:, number] = maps[0].ravel(), np.sqrt(inverse_variance).ravel()
+            templates.append([values.ravel() for values in maps[1:]])
+        weight /= np.sqrt(overcount)
+        fwhm = _half_width(self._target, self._geometry) if self._needed else None
+        return CommonBands(self.grid, data, weight, self._nuisance(templates), fwhm, overcount)
+
+    def _smoothed(
+        self, number: int, maps: list[np.ndarray], inverse_variance: np.ndarray
+    ) -> tuple[list[np.ndarray], np.ndarray, float]:
+        """One band's maps and their weight on the grid of the fit, and how often a sum over that grid counts them."""
+        source, modes = self._observations[number].geometry, self._geometry.modes(self._lmax)
+        target, beam = self._target[: modes.degrees], self._beams[number, : modes.degrees]
+        transfer = np.divide(target, beam, out=np.zeros_like(target), where=target > 0)
+        analysis, synthesis = source.synthesis(self._lmax), self._geometry.synthesis(self._lmax)
+
+        def sampled(coefficients: np.ndarray, table: np.ndarray) -> np.ndarray:
+            return self._sampling @ self._geometry.to_map(synthesis.apply(table[modes.degree] * coefficients)).ravel()
+
+        def spread(values: np.ndarray) -> np.ndarray:
+            return source.to_vector(values, "symmetric") if isinstance(source, Patch) else source.to_vector(values)
+
+        # Holes are filled before smoothing, so that what leaks from them is the error of the filling and not the sky.
+        seen = inverse_variance > 0
+        pyramid = Pyramid(source.shape, len(halvings(grid_of(source))), seen)
+        smoothed = [sampled(source.analyse(spread(pyramid.fill(values)), self._lmax), transfer) for values in maps]
+        hidden = sampled(source.pixel_area * analysis.apply_adjoint(1 - source.to_vector(seen * 1.0)), transfer)
+
+        # The variance is the noise's, averaged under the squared kernel, which for a Gaussian is √2 times narrower.
+        variance = np.divide(1, inverse_variance, out=np.zeros(seen.shape), where=seen)
+        least, narrower = variance[seen].min(), np.sqrt(transfer / transfer[0])
+        variance[~seen] = np.median(variance[seen])
+        mean = least + sampled(source.pixel_area * analysis.apply_adjoint(spread(variance - least)), narrower)
+        gain = np.sum(modes.multiplicity * transfer**2) / source.pixels.whole_size
+        weight = (np.abs(hidden) < LEAK * transfer[0]) / (gain * np.maximum(mean, least))
+        return smoothed, weight, transfer[0] ** 2 * self.grid.size / seen.size / gain
+
+    def _nuisance(self, templates: list[list[np.ndarray]]) -> Nuisance | None:
+        """Smoothing leaves a monopole and a dipole what they are, so they are drawn on the grid of the fit."""
+        counts = [len(band.template_names) - len(own) for band, own in zip(self._observations, templates, strict=True)]
+        levels: list[np.ndarray] = []
+        if any(counts):
+            grid = self.grid
+            geometry = Healpix(grid.nside) if isinstance(grid, SphereGrid) else Patch(grid.shape, grid.pixel_size)
+            draw = geometry.zero_levels(dipole=True)
+            levels = [draw.apply(unit) for unit in np.eye(draw.domain.size)[: max(counts)]]
+        by_band = [levels[:count] + own for count, own in zip(counts, templates, strict=True)]
+        maps = [values for own in by_band for values in own]
+        bands = np.repeat(np.arange(len(by_band)), [len(own) for own in by_band])
+        return Nuisance(maps, bands, levels[: min(counts)]) if maps else None
+
+
+def _half_width(transfer: np.ndarray, geometry: Geometry) -> float:
+    """The FWHM in arcmin of the Gaussian that falls to a half where `transfer` does, or to as little as it ends at."""
+    ell, relative = geometry.modes(geometry.lmax).ell, transfer / transfer[0]
+    where = int(np.argmax(relative < 0.5)) if relative.min() < 0.5 else len(ell) - 1
+    fall = -np.log(np.clip(relative[where], 0.25, 1))
+    return float(4 * np.sqrt(np.log(2) * fall) / max(ell[where], 1) / ARCMIN)
