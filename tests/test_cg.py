@@ -63,7 +63,7 @@ def test_a_relative_tolerance():
     rng = np.random.default_rng(2)
     matrix, rhs = spd(SPECTRA["even"], rng), 1e6 * rng.normal(size=150)
     result = ls.cg(matrix, rhs, 0.0, relative=1e-3)
-    assert 1 < distance(matrix, rhs, result.x) <= 1e-3 * distance(matrix, rhs, 0 * rhs)
+    assert 0.01 < distance(matrix, rhs, result.x) <= 1e-3 * distance(matrix, rhs, 0 * rhs)
 
 
 def test_zero_needs_no_iterations():

@@ -15,10 +15,10 @@ from ..operators.spaces import Space
 
 DEFAULT_MAXITER = 10_000
 # Lanczos approaches the lowest eigenvalue from above, so the bound divides its estimate by a safety factor:
-SAFETY = 3.0  # always, or by the next if nothing is known of the spectrum, which may have lone low eigenvalues;
-SAFETY_UNINFORMED = 100.0
-SAFETY_WHILE_FALLING = 10.0  # again while the estimate still falls;
-MOST_SAFETY_UNTRIED = 1e4  # and by up to this much until some solve has cut rᵀz by the factor below.
+SAFETY = 3.0
+SAFETY_UNINFORMED = 1e4  # if the caller knows nothing of the spectrum, which may hide a lone low eigenvalue
+SAFETY_WHILE_FALLING = 10.0  # a further factor while the estimate still falls
+# Until some solve has cut rᵀMr this far, the factor lies between the first two.
 TRIED_AT = 1e-7
 
 
@@ -201,7 +201,7 @@ class ConjugateGradient:
                 self.best_reduction = min(self.best_reduction, state.rz / first)
             previous = state.rz
             lowest.append(self.lowest)
-            safety = float(np.clip(self.best_reduction / TRIED_AT, self._safety, MOST_SAFETY_UNTRIED))
+            safety = float(np.clip(self.best_reduction / TRIED_AT, self._safety, SAFETY_UNINFORMED))
             if self.lowest < 0.85 * lowest[max(steps - max(2, steps // 8), 0)]:
                 safety *= SAFETY_WHILE_FALLING
             eigenvalue = self.lowest / safety
