@@ -6,6 +6,7 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 
+import linsep as ls
 from linsep import InputError
 from linsep.io.maps import describe, read_map, read_mask, regrade
 from linsep.model.band import Band
@@ -237,3 +238,24 @@ def test_a_huge_nside_is_refused_without_allocating(save):
         assert tracemalloc.get_traced_memory()[1] < 20e6
     finally:
         tracemalloc.stop()
+
+
+def test_only_the_needed_columns_are_loaded(save):
+    columns, units = planck_columns()
+    path = save({name: np.tile(values, 1024) for name, values in columns.items()}, units, dtype=np.float32)
+    tracemalloc.start()
+    try:
+        band = read(path)
+        assert tracemalloc.get_traced_memory()[1] < 5 * band.data.nbytes
+    finally:
+        tracemalloc.stop()
+
+
+def test_files_solve_like_the_arrays_they_hold(save):
+    components = [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(np.outer([300, 200, 100, 50], np.ones(7))))]
+    columns, units = planck_columns(sign=-1)
+    columns = {name: np.where(SEEN, values, hp.UNSEEN) for name, values in columns.items()}
+    band = read(save(columns, units, nest=True, header={"POLCCONV": "IAU"}), stokes="IQU", variance="II_COV")
+    plain = Band(frequency=100, data=SKY, variance=COVARIANCE, mask=SEEN, offsets=True)
+    found, expected = (ls.Problem([one], components).solve(1e-6).alm["cmb"] for one in (band, plain))
+    np.testing.assert_allclose(found, expected, atol=1e-4)

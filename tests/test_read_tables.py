@@ -75,7 +75,7 @@ def test_spectra_are_never_guessed(text):
     "content",
     [
         "# l B_l error\n0 1.001 -1\n1 1.0 0.1\n2 0.5 0.1\n",
-        "\ufeff143 GHz beam\r\n\r\nl;B_l\r\n0;1.001\r\n\r\n1;1\r\n2;5D-1\r\n;\r\n",
+        "\ufeff143 GHz beam\r\nFWHM = 7.22\r\n\r\nl;B_l\r\n0;1.001\r\n\r\n1;1\r\n2;5D-1\r\n;\r\n",
         '"ell","beam"\n"0","1.001"\n"1","1"\n"2",".5" # last\n',
         "\\ IPAC\n|ell|     B|\n|int|double|\n  0   1.001\n  1   1.0\n  2   0.5\n",
         "l b_l flag note\n0 1.001 F ok\n1 1 T ok\n2 0.5 F low\n",
@@ -94,6 +94,7 @@ def test_text_as_people_save_it(tmp_path, content):
         (b"0 1,000\n1 0,999\n", "line 1: '1,000'"),
         (b"0 1\n1\n2 0.5\n", "line 2 has 1"),
         (b"0 N/A\n1 1\n2 0.5\n", "line 1: 'N/A'"),
+        (b"l,b\n#REF!,1.0\n1,0.9\n2,0.5\n", "line 2: 'REF!'"),
         (b"0 1\n1 nan\n2 0.5\n", "l = 1"),
         (b"0 1\n1 1\n1 1\n2 0.5\n", "follows"),
         (b"l W_l\n0 1\n1 0.9\n", "squared"),

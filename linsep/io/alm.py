@@ -5,8 +5,8 @@ import math
 import numpy as np
 
 from ..errors import InputError
+from ..operators.healpix import LARGEST_NSIDE
 from .files import FilePath, open_fits
-from .header import MAX_NSIDE
 
 
 def read_alm(path: FilePath, polarized: bool = False) -> np.ndarray:
@@ -20,8 +20,8 @@ def read_alm(path: FilePath, polarized: bool = False) -> np.ndarray:
             wanted = "three extensions (T, E, B)" if polarized else "an extension"
             raise InputError(f"an alm file needs {wanted} with the columns INDEX, REAL and IMAG.")
         indices = [table.field(0).astype(np.int64).ravel() - 1 for table in tables]  # l² + l + m
-        if any(not index.size or index.min() < 0 or index.max() >= (4 * MAX_NSIDE) ** 2 for index in indices):
-            raise InputError(f"its INDEX is empty or lies outside l = 0 to {4 * MAX_NSIDE - 1}.")
+        if any(not index.size or index.min() < 0 or index.max() >= (4 * LARGEST_NSIDE) ** 2 for index in indices):
+            raise InputError(f"its INDEX is empty or lies outside l = 0 to {4 * LARGEST_NSIDE - 1}.")
         lmax = math.isqrt(max(int(index.max()) for index in indices))
         alm = np.zeros((count, (lmax + 1) * (lmax + 2) // 2), complex)
         for row, table, index in zip(alm, tables, indices, strict=True):

@@ -15,10 +15,11 @@ from ..model.band import Band, NoiseModel
 from ..model.bandpass import Bandpass, Convention
 from ..model.presets import Preset, find_preset
 from ..model.units import Unit, is_stated, microkelvin_per_unit, parse_unit
+from ..system.band_maps import MASK_THRESHOLD
 from .files import FilePath, has_extension, is_fits, naming
 from .header import Columns
 from .instrument import read_bandpass, read_beam
-from .maps import MASK_THRESHOLD, observed, read_mask
+from .maps import observed, read_mask
 from .noise import read_variance
 from .sources import Source, check_keys
 
@@ -181,7 +182,7 @@ def _bandpass(
     if given is None and preset is not None:
         raise InputError(
             f'the preset {preset.name} needs a `bandpass` file, or bandpass="none" to take the band as a single '
-            "frequency, which misjudges foregrounds by up to about 15%."
+            "frequency, which can misjudge a foreground by 10%."
         )
     if given is None or (isinstance(given, str) and given.lower() == "none"):
         if mjysr_per_kelvin is None:

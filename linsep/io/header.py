@@ -7,9 +7,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from ..errors import InputError
+from ..operators.healpix import LARGEST_NSIDE
 from .files import FilePath, find_hdu, list_hdus, open_fits
-
-MAX_NSIDE = 8192
 
 Columns = str | int | Sequence[str | int]
 
@@ -158,8 +157,8 @@ def _nside(stated: Any, length: int, partial: bool) -> int:
     if not re.fullmatch(r"[1-9]\d*(\.0*)?", str(stated).strip()):
         raise InputError(f"NSIDE is {stated!r}, which is not a positive whole number.")
     nside = int(float(stated))
-    if nside > MAX_NSIDE:
-        raise InputError(f"NSIDE is {nside}, above linsep's limit of {MAX_NSIDE}. Degrade the map first.")
+    if nside > LARGEST_NSIDE:
+        raise InputError(f"NSIDE is {nside}, above linsep's limit of {LARGEST_NSIDE}. Degrade the map first.")
     if not partial and length != 12 * nside**2:
         raise InputError(
             f"NSIDE {nside} needs {12 * nside**2} pixels, but the table holds {length} and has no pixel index. "
@@ -175,8 +174,8 @@ def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
     shape = image.shape
     if len(shape) < 2 or math.prod(shape[:-2]) != 1:
         raise InputError(f"an image of shape {shape} is no flat patch. Save one 2-D image, or a HEALPix table.")
-    if math.prod(shape) > 12 * MAX_NSIDE**2:
-        raise InputError(f"an image of shape {shape} is above linsep's limit of {12 * MAX_NSIDE**2} pixels.")
+    if math.prod(shape) > 12 * LARGEST_NSIDE**2:
+        raise InputError(f"an image of shape {shape} is above linsep's limit of {12 * LARGEST_NSIDE**2} pixels.")
     pixel_size = None
     if "CDELT1" in image.header or "CD1_1" in image.header:
         wcs = WCS(image.header, naxis=2)

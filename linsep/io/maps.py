@@ -9,14 +9,14 @@ import ducc0
 import numpy as np
 
 from ..errors import InputError
+from ..operators.healpix import nside_of
+from ..system.arrays import UNSEEN
+from ..system.band_maps import MASK_THRESHOLD
 from .files import FilePath, local_file, naming, open_fits
 from .header import Columns, MapInfo, describe
 
 __all__ = ["MapInfo", "describe", "read_map", "read_mask", "regrade"]
 
-MASK_THRESHOLD = 0.999
-
-_UNSEEN = -1.6375e30
 _CHUNK = 1 << 20
 
 
@@ -49,7 +49,7 @@ def read_map(
         flip = "U" in (stokes or "") and is_iau(convention or info.convention)
         if info.nside is None:
             with open_fits(path) as hdus:
-                return _as_floats(hdus[info.hdu].data, _UNSEEN).reshape(info.shape)
+                return _as_floats(hdus[info.hdu].data, UNSEEN).reshape(info.shape)
         maps = _read_table(path, info, positions, _is_nested(ordering or info.ordering, info.nside))
     if flip:
         maps[-1] *= -1
@@ -105,8 +105,8 @@ def regrade(values: np.ndarray, nside: int) -> np.ndarray:
 
     healpy's ud_grade does the same, but with several copies of the finer map in memory.
     """
-    own = round((values.size / 12) ** 0.5)
-    if values.shape != (12 * own**2,) or not own:
+    own = nside_of(values.size)
+    if own is None or values.ndim != 1:
         raise InputError(f"an array of shape {values.shape} is not a HEALPix map.")
     if own == nside:
         return values
@@ -159,6 +159,8 @@ def _read_table(path: FilePath, info: MapInfo, positions: list[int], nested: boo
                     row[part] = values[source]
             else:
                 row[:] = values
+        for column in table.columns:
+            del column.array  # or astropy copies every column into memory as the file closes
         return maps
 
 
@@ -188,7 +190,7 @@ def _precision(values: np.ndarray) -> type:
 def _as_floats(stored: np.ndarray, *bad_values: Any) -> np.ndarray:
     """A flat copy in native byte order, with NaN for HEALPix's UNSEEN and for the header's own bad values."""
     values: np.ndarray = np.array(stored, _precision(stored), order="C").ravel()
-    for bad in {_UNSEEN, *(value for value in bad_values if isinstance(value, int | float))}:
+    for bad in {UNSEEN, *(value for value in bad_values if isinstance(value, int | float))}:
         margin = 1e-6 * abs(bad)  # they are often rounded to float32
         values[(values >= bad - margin) & (values <= bad + margin)] = np.nan
     return values

@@ -89,12 +89,13 @@ def _with_columns(source: Source, stokes: str, form: str, data: Source) -> Sourc
     info = source.info
     covariances = [f"{a}{b}_COV" for a, b in combinations_with_replacement(stokes, 2)]
     has_covariances = form == "variance" and all(map(info.has, covariances))
-    if source.column is not None:
-        if len(stokes) > 1 and [info.columns[i].upper() for i in info.select(source.column)] == ["II_COV"]:
-            raise InputError(f"II_COV is the noise of I alone. For {stokes}, give the columns {covariances}.")
-        return source
-    if has_covariances:
+    chosen = [] if source.column is None else [info.columns[i].upper() for i in info.select(source.column)]
+    if has_covariances and chosen in ([], covariances[:1]):  # the first covariance stands for the set
         return replace(source, column=covariances)
+    if chosen == ["II_COV"] and stokes != "I":
+        raise InputError(f"II_COV is the noise of I alone. For {stokes}, give the columns {', '.join(covariances)}.")
+    if chosen:
+        return source
     if form == "hits" and (name := next(filter(info.has, ("N_OBS", "HITS")), None)):
         return replace(source, column=name)
     if (source.file, info.hdu) == (data.file, data.info.hdu):

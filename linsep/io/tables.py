@@ -11,6 +11,8 @@ from .files import FilePath, find_hdu, is_fits, list_hdus, naming, open_fits, re
 MAX_BYTES = 50_000_000
 
 _NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
+_LABEL = re.compile(r"[:=]")  # as in "FWHM = 7.22"
+_SPREADSHEET_ERROR = re.compile(r"#(?=(VALUE|REF|NUM|DIV/0)!|N/A|NAME\?)")  # not the start of a comment
 _COMMENT = "#%!\\"
 _MULTIPOLE = ("l", "ell", "el", "ℓ", "multipole")
 
@@ -91,7 +93,8 @@ def read_table(path: FilePath, hdu: int | str | None = None) -> Table:
             raise InputError(f"a text table may hold at most {MAX_BYTES // 10**6} MB.")
         if b"\0" in content:
             raise InputError("it is neither FITS nor plain text. Save a text table as UTF-8.")
-        return _read_text(content.decode("utf-8-sig", errors="replace").replace("−", "-").splitlines())
+        text = content.decode("utf-8-sig", errors="replace").replace("−", "-")
+        return _read_text(_SPREADSHEET_ERROR.sub("", text).splitlines())
 
 
 def _read_fits(path: FilePath, hdu: int | str | None) -> Table:
@@ -120,8 +123,7 @@ def _read_text(lines: list[str]) -> Table:
     """Rows of numbers under any titles and comments. The nearest line above with a word per column names them."""
     filled = [(n, text) for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip(" \t,;"))]
     filled = [(number, text) for number, text in filled if text[0] not in _COMMENT]
-    pairs = zip(filled, filled[1:] + filled[-1:], strict=True)
-    start = next((number for (number, text), (_, below) in pairs if _is_first_row(text, below)), None)
+    start = next((number for number, text in filled if _is_first_row(text, filled[-1][1])), None)
     if start is None:
         raise InputError("it holds no rows of numbers.")
     separator = next((mark for mark in ";|\t" if mark in lines[start - 1].partition("#")[0].strip()), None)
@@ -140,17 +142,18 @@ def _read_text(lines: list[str]) -> Table:
     return Table(np.array(values).T, [names[i] for i in numeric], [units[i] for i in numeric], False)
 
 
-def _is_first_row(line: str, below: str) -> bool:
+def _is_first_row(line: str, last_row: str) -> bool:
     """A title may start with a number, as in "143 GHz beam". A damaged first row must not pass for one."""
-    words, words_below = ([word for word in re.split(r'[\s,;|"]+', text) if word] for text in (line, below))
+    words, last_words = ([word for word in re.split(r'[\s,;|"]+', text) if word] for text in (line, last_row))
     if not words or not _NUMBER.fullmatch(words[0]):
-        return False
-    return sum(not _NUMBER.fullmatch(word) for word in words) < 2 or len(words) == len(words_below)
+        rest = words[1 - len(last_words) :] if len(words) >= len(last_words) > 1 else []
+        return bool(rest) and all(_NUMBER.fullmatch(word) and "." in word for word in rest) and not _LABEL.search(line)
+    return sum(not _NUMBER.fullmatch(word) for word in words) < 2 or len(words) == len(last_words)
 
 
 def _number(field: str, line: int) -> float:
     if not _NUMBER.fullmatch(field):
-        remedy = " Write decimals with a point, and no thousands separator." if "," in field else ""
+        remedy = " Write decimals with a point, and no thousands separator." if "," in field else " Start notes with #."
         raise InputError(f"line {line}: {field[:40]!r} is not a number.{remedy}")
     return float(field.lower().replace("d", "e"))
 
