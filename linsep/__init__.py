@@ -5,6 +5,7 @@ from importlib.metadata import version
 
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws
+from .inference.groups import Groups
 from .model import sed
 from .model.band import Band, NoiseModel
 from .model.bandpass import Bandpass
@@ -25,6 +26,7 @@ __all__ = [
     "ConvergenceError",
     "Draws",
     "EntropyPrior",
+    "Groups",
     "HarmonicPrior",
     "InputError",
     "LaplacianPrior",

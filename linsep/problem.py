@@ -14,10 +14,10 @@ import numpy as np
 
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws, check_draw_request
+from .inference.groups import Groups, collective
 from .model.band import Band
 from .model.component import Component
 from .model.priors import EntropyPrior, LaplacianPrior
-from .operators.ranks import Ranks
 from .preconditioners import SolverFactory
 from .resources import Resources, estimate_resources, refuse_if_too_large
 from .resume import open_checkpoint, solve_with_checkpoint
@@ -27,6 +27,7 @@ from .system import Observation, System
 from .system.assembly import Layout, assemble, choose_layout
 from .system.grids import geometries
 from .system.mixing import mixing_matrix
+from .system.shares import fit_for
 
 
 class Problem:
@@ -34,12 +35,14 @@ class Problem:
 
     Args:
         comm: An mpi4py communicator over which to spread each solve. Every call is then collective.
+        groups: How many groups the ranks form. Each holds the whole problem and takes its own draws or probes.
         preconditioner: "auto" picks the best. "multigrid", "pseudo_inverse" and "blocks" are there for comparisons.
         padding: The unobserved margin around a flat patch, in pixels.
         memory_limit: A solve that would add more bytes than this to a process is refused. The default is what is free.
 
     Attributes:
         observations: The bands, checked and in µK_CMB.
+        groups: The groups of ranks, over which independent work can be spread.
         system: K, b and the operators that they are made of.
     """
 
@@ -49,23 +52,29 @@ class Problem:
         components: Iterable[Component],
         comm: Any = None,
         *,
+        groups: int = 1,
         preconditioner: str = "auto",
         padding: int | None = None,
         memory_limit: float | None = None,
     ) -> None:
         self.bands, self.comm, self._padding, self._memory_limit = list(bands), comm, padding, memory_limit
-        _check_members(self.bands, Band, [band.name for band in self.bands if isinstance(band, Band) and band.name])
-        self.solver_for = SolverFactory(preconditioner)
+        self.groups = self._spread_groups = Groups(comm, groups)
         self._layout: Layout | None = None
-        self._set_components(components)
+        with self.groups.together():
+            _check_members(self.bands, Band, [band.name for band in self.bands if isinstance(band, Band) and band.name])
+            self.groups.require_same([(band.label, band.shape) for band in self.bands], "bands")
+            self.solver_for = SolverFactory(preconditioner)
+            self._set_components(components)
 
     def _set_components(self, components: Iterable[Component]) -> None:
         self.components = list(components)
         _check_members(self.components, Component, [getattr(c, "name", "") for c in self.components])
         layout = choose_layout(self.bands, self.components, self._padding)
+        self.groups.require_same([(c.name, c.lmax, type(c.prior).__name__) for c in self.components], "components")
         if layout != self._layout:
-            grids = geometries(self.bands, Ranks(self.comm if layout.spread else None), layout.padding)
-            self.observations = tuple(map(Observation.of, _uniquely_named(self.bands), grids))
+            self.groups = self._spread_groups if layout.spread else self._spread_groups.singly()
+            bands = [fit_for(self.groups.within, band) for band in _uniquely_named(self.bands)]
+            self.observations = tuple(map(Observation.of, bands, geometries(bands, self.groups.within, layout.padding)))
             self._layout = layout
         if any(isinstance(c.prior, LaplacianPrior) and c.prior.theta is None for c in self.components):
             from .inference.starting_theta import with_starting_theta
@@ -73,6 +82,7 @@ class Problem:
             self.components = with_starting_theta(self.observations, self.components)
         self.system: System = assemble(layout, self.observations, self.components)
 
+    @collective
     def with_components(self, components: Iterable[Component]) -> Problem:
         """Another model for the same bands, which shares their checks and the multigrid set-up."""
         other = object.__new__(Problem)
@@ -104,6 +114,7 @@ class Problem:
             raise KeyError(f"there is no band {band!r}; the bands are {names}")
         return names.index(band) if isinstance(band, str) else range(len(names))[band]
 
+    @collective
     def solve(
         self,
         tol: float = 0.1,
@@ -151,7 +162,7 @@ class Problem:
             if checkpoint is None:
                 return solution(iterate(first, progress))
             levels = [c.prior.m for c in self.components if isinstance(c.prior, EntropyPrior)]
-            file = open_checkpoint(checkpoint, checkpoint_interval, self.system, rhs, levels)
+            file = open_checkpoint(checkpoint, checkpoint_interval, self.system, rhs, levels, self.groups.across)
             linear = method == "cg" and not levels
             return solution(
                 solve_with_checkpoint(file, iterate, lambda: self.solver if linear else None, first, progress)

@@ -8,25 +8,26 @@ import numpy as np
 
 from .errors import ConvergenceError
 from .io.checkpoint import Checkpoint, SavedState
+from .operators.ranks import Ranks
 from .solvers.cg import CGResult, ConjugateGradient, Progress
 from .system import System
 
 
 def open_checkpoint(
-    path: str | PathLike[str], interval: float, system: System, rhs: np.ndarray, settings: list[float]
+    path: str | PathLike[str], interval: float, system: System, rhs: np.ndarray, settings: list[float], peers: Ranks
 ) -> Checkpoint:
     """The checkpoint of K x = `rhs`. `settings` are any further numbers on which the answer depends."""
     # Each field's b and S, projected on a fixed direction. b depends on the data, noise, masks, beams and SEDs.
     # The direction is a formula, not a random stream, which NumPy may change between versions.
     space = system.space
-    probe = np.sin(space.share(np.arange(space.whole_size, dtype=np.float64)) * 1.618 % 1 * 1e3)
+    probe = np.sin(space.indices() * 1.618 % 1 * 1e3)
     rows = [(value, abs(value)) for value in settings]
     for vector in (rhs, system.prior.operator.apply(probe)):
         for part, direction, values in zip(space.parts, space.split(probe), space.split(vector), strict=True):
             projection = part.dot(direction, values)
             rows.append((projection, max(abs(projection), part.dot(values, values) ** 0.5)))
     layout = "; ".join(f"{f.component} {f.kind}: {part}" for f, part in zip(system.fields, space.parts, strict=True))
-    return Checkpoint(path, interval, space, layout, np.array(rows))
+    return Checkpoint(path, interval, space, layout, np.array(rows), peers)
 
 
 def solve_with_checkpoint(
@@ -41,7 +42,8 @@ def solve_with_checkpoint(
     `solver` gives the CG whose knowledge of its spectrum is saved too. It is called only once the checkpoint has
     been accepted, since it does the set-up.
     """
-    saved = checkpoint.load()
+    with checkpoint.peers.together():  # no group may save before all have loaded
+        saved = checkpoint.load()
     cg, earlier = solver(), np.empty(0) if saved is None else saved.history[:-1]
     if saved is not None:
         start = saved.x

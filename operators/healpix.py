@@ -31,4 +31,4 @@ class Healpix(Sphere):
 
     def nested_index(self) -> np.ndarray:
         """Where each of this rank's pixels lies in a NESTED map."""
-        return self.base.ring2nest(self.pixels.share(np.arange(self.pixels.whole_size)))
+        return self.base.ring2nest(self.pixels.indices())

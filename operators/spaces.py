@@ -1,12 +1,17 @@
 """Vector spaces. A vector is a flat, real array that holds this rank's share of the entries."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
+from functools import cached_property
 from itertools import pairwise
 
 import numpy as np
 
 from . import kernels
 from .ranks import ALONE, Ranks
+from .threads import over_ranges
+
+LARGEST_DRAWN_WHOLE = 1 << 16
+STREAM_PER_ENTRY = 1009  # random words set aside for each entry; a normal deviate takes 1.02 on average
 
 
 class Space:
@@ -17,6 +22,7 @@ class Space:
         size: The entries on this rank.
         whole_size: The entries on all ranks together.
         runs: Rows (start, length): the stretches of the whole vector that this rank holds, in order.
+            The whole vector is cut into the same runs on any number of ranks.
     """
 
     def __init__(self, label: str, whole_size: int, runs: np.ndarray | None = None, ranks: Ranks = ALONE) -> None:
@@ -32,25 +38,63 @@ class Space:
 
     def normal(self, rng: np.random.Generator) -> np.ndarray:
         """Unit white noise. It depends on the generator and not on the number of ranks."""
-        return self.share(rng.standard_normal(self.whole_size))
+        return self._random(rng, np.random.Generator.standard_normal)
 
     def signs(self, rng: np.random.Generator) -> np.ndarray:
         """Entries ±1. They depend on the generator and not on the number of ranks."""
-        return self.share(rng.integers(2, size=self.whole_size, dtype=np.int8)) * 2.0 - 1.0
+        x = self._random(rng, np.random.Generator.random)
+        x -= 0.5
+        return np.copysign(1.0, x, out=x)
+
+    def _random(self, rng: np.random.Generator, draw: Callable[..., np.ndarray]) -> np.ndarray:
+        """Each run reads its own stretch of one stream, so no rank or thread draws more than it holds."""
+        if self.whole_size <= LARGEST_DRAWN_WHOLE:
+            return self.share(draw(rng, self.whole_size))
+        seed, x, ends = rng.integers(1 << 63, size=2), np.empty(self.size), np.cumsum(self.runs[:, 1])
+
+        def fill(first: int, last: int) -> None:
+            bits = np.random.PCG64(seed)
+            origin, stream = bits.state, np.random.Generator(bits)
+            for (start, length), end in zip(self.runs[first:last].tolist(), ends[first:last], strict=True):
+                bits.state = origin
+                bits.advance(start * STREAM_PER_ENTRY)
+                draw(stream, out=x[end - length : end])
+
+        over_ranges(fill, len(self.runs), work=self.size)
+        return x
 
     def share(self, whole: np.ndarray) -> np.ndarray:
         """This rank's part of a whole vector, along the last axis."""
-        if self.ranks.size == 1:
-            return whole
-        return np.concatenate([whole[..., :0], *(whole[..., i : i + n] for i, n in self.runs)], axis=-1)
+        return whole if self.ranks.size == 1 else _take(whole, self.runs)
 
-    def gather(self, x: np.ndarray) -> np.ndarray:
-        """The whole vector, on every rank."""
-        if self.ranks.size == 1:
+    def scatter(self, whole: np.ndarray | None, out: np.ndarray, root: int = 0) -> None:
+        """Fill `out` with this rank's part of a whole vector that only `root` has."""
+        for goal, runs in enumerate(self._every_rank_runs):
+            self.ranks.send(None if whole is None else _take(whole, runs), root, out, goal)
+
+    @cached_property
+    def _every_rank_runs(self) -> list[np.ndarray]:
+        return self.ranks.collect(self.runs)
+
+    def indices(self) -> np.ndarray:
+        """Where each of this rank's entries lies in the whole vector."""
+        starts, lengths = self.runs.T
+        return np.arange(self.size) + np.repeat(starts - (np.cumsum(lengths) - lengths), lengths)
+
+    def gather(self, x: np.ndarray, root: int | None = None) -> np.ndarray:
+        """The whole vector, on every rank. Given a `root`, only that rank gets it, and the others an empty array."""
+        ranks = self.ranks
+        if ranks.size == 1:
             return x
-        whole = np.empty(self.whole_size, x.dtype)
-        for runs, piece in zip(self.ranks.collect(self.runs), self.ranks.concatenate(x), strict=True):
-            for (start, length), end in zip(runs, np.cumsum(runs[:, 1]), strict=True):
+        wanted, x = root in (None, ranks.rank), np.ascontiguousarray(x)
+        whole = np.empty(self.whole_size if wanted else 0, x.dtype)
+        for source, runs in enumerate(self._every_rank_runs):
+            if root is None:
+                piece = ranks.broadcast(x, source)
+            else:
+                piece = np.empty(runs[:, 1].sum() if wanted else 0, x.dtype)
+                ranks.send(x, source, piece, root)
+            for (start, length), end in zip(runs if wanted else (), np.cumsum(runs[:, 1]), strict=False):
                 whole[start : start + length] = piece[end - length : end]
         return whole
 
@@ -83,6 +127,10 @@ class ProductSpace(Space):
 
     def signs(self, rng: np.random.Generator) -> np.ndarray:
         return np.concatenate([part.signs(rng) for part in self.parts])
+
+
+def _take(whole: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    return np.concatenate([whole[..., :0], *(whole[..., i : i + n] for i, n in runs.tolist())], axis=-1)
 
 
 def leaves(space: Space) -> Sequence[Space]:

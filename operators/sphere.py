@@ -1,5 +1,6 @@
 """Grids of iso-latitude rings on the sphere. This is the one module that calls ducc0's transforms."""
 
+import mmap
 from functools import cache
 from math import isqrt
 from typing import Any
@@ -17,7 +18,7 @@ from .threads import over_ranges, thread_count
 
 
 @cache
-def _modes(lmax: int, ranks: Ranks = ALONE) -> HarmonicSpace:
+def _modes(lmax: int, ranks: Ranks) -> HarmonicSpace:
     return HarmonicSpace(f"alm to l = {lmax}", np.arange(lmax + 1.0), lmax, ranks)
 
 
@@ -48,9 +49,7 @@ class Sphere(Geometry):
         self.pixel_area = 4 * np.pi / self.pixels.whole_size
 
     def modes(self, lmax: int) -> HarmonicSpace:
-        if self.ranks.comm is None:
-            return _modes(int(lmax))
-        return _modes.__wrapped__(int(lmax), self.ranks)  # a communicator cannot be hashed
+        return _modes(int(lmax), self.ranks)
 
     def synthesis(self, lmax: int, stokes: str = "I", needed: np.ndarray | None = None) -> Operator:
         if stokes == "IQU":
@@ -63,6 +62,28 @@ class Sphere(Geometry):
                 active[self.rings] = np.logical_or.reduceat(np.atleast_2d(needed), self.ring_starts, axis=1).any(0)
             active = self.ranks.max(active)
         return SphericalSynthesis(self, int(lmax), stokes, active)
+
+    def around(self, x: np.ndarray, reach: float, other: "Sphere | None" = None) -> np.ndarray:
+        """The map `x` by whole pixel number, for stencils and changes of grid, without gathering all of it.
+
+        It is valid within `reach` radians of this rank's rings of the grid `other`, which by default is this one.
+        """
+        ranks, other = self.ranks, other or self
+        if ranks.size == 1:
+            return x
+        centres = other.theta[other.rings]
+        near = np.searchsorted(centres, self.theta + reach, "right") > np.searchsorted(centres, self.theta - reach)
+        own = dict(zip(self.rings.tolist(), np.split(x, self.ring_starts[1:]), strict=False))
+        wishes = ranks.deal([np.flatnonzero(near & (self.owner == rank)) for rank in range(ranks.size)])
+        pieces = ranks.deal([np.concatenate([x[:0], *(own[ring] for ring in rings)]) for rings in wishes])
+        # Pages that are never written take no memory.
+        whole = np.frombuffer(mmap.mmap(-1, self.pixels.whole_size * x.itemsize, mmap.MAP_PRIVATE), x.dtype)
+        ends = np.cumsum(self.nphi)
+        for rank, piece in enumerate(pieces):
+            rings = np.flatnonzero(near & (self.owner == rank))
+            for end, values in zip(ends[rings], np.split(piece, np.cumsum(self.nphi[rings])[:-1]), strict=False):
+                whole[end - values.size : end] = values
+        return whole
 
     def sample(self, values: np.ndarray, lmax: int) -> np.ndarray:
         table = np.zeros((*values.shape[:-1], lmax + 1))
@@ -191,12 +212,13 @@ class SphericalSynthesis(Operator):
         ranks = self._ranks
         if ranks.size == 1:
             return leg
-        rings, sent, received = self._exchange_sizes()
-        out = np.empty((self._rows, rings, self._lmax + 1), leg.dtype)
+        out = np.empty((self._rows, self._ring_counts[ranks.rank], self._lmax + 1), leg.dtype)
+        incoming = self._buffers(leg.dtype)
         for goal, source in zip(out, leg, strict=True):
-            pieces = np.split(ranks.exchange(source.reshape(-1), sent, received), np.cumsum(received)[:-1])
-            for rank, (piece, orders) in enumerate(zip(pieces, self._order_counts, strict=True)):
-                goal[:, rank :: ranks.size] = piece.reshape(rings, orders)
+            outgoing = np.split(source, np.cumsum(self._ring_counts)[:-1])
+            ranks.exchange(outgoing, incoming)
+            for rank, piece in enumerate(incoming):
+                goal[:, rank :: ranks.size] = outgoing[rank] if piece is None else piece
         return out
 
     def _by_order(self, leg: np.ndarray) -> np.ndarray:
@@ -204,18 +226,19 @@ class SphericalSynthesis(Operator):
         ranks = self._ranks
         if ranks.size == 1:
             return leg
-        rings, received, sent = self._exchange_sizes()
-        outgoing, rows = np.empty(sum(sent), leg.dtype), []
-        for source in leg:
-            for rank, piece in enumerate(np.split(outgoing, np.cumsum(sent)[:-1])):
-                piece.reshape(rings, self._order_counts[rank])[:] = source[:, rank :: ranks.size]
-            rows.append(ranks.exchange(outgoing, sent, received))
-        stacked = rows[0] if len(rows) == 1 else np.concatenate(rows)
-        return stacked.reshape(self._rows, sum(self._ring_counts), self._order_counts[ranks.rank])
+        out = np.empty((self._rows, sum(self._ring_counts), self._order_counts[ranks.rank]), leg.dtype)
+        outgoing = self._buffers(leg.dtype)
+        for goal, source in zip(out, leg, strict=True):
+            incoming = np.split(goal, np.cumsum(self._ring_counts)[:-1])
+            for rank, piece in enumerate(outgoing):
+                (incoming[rank] if piece is None else piece)[:] = source[:, rank :: ranks.size]
+            ranks.exchange(outgoing, [None if rank == ranks.rank else piece for rank, piece in enumerate(incoming)])
+        return out
 
-    def _exchange_sizes(self) -> tuple[int, list[int], list[int]]:
-        rings, orders = self._ring_counts[self._ranks.rank], self._order_counts[self._ranks.rank]
-        return rings, [count * orders for count in self._ring_counts], [rings * count for count in self._order_counts]
+    def _buffers(self, dtype: np.dtype) -> list[np.ndarray | None]:
+        """Room for each other rank's orders on this rank's rings."""
+        rings, own = self._ring_counts[self._ranks.rank], self._ranks.rank
+        return [None if rank == own else np.empty((rings, n), dtype) for rank, n in enumerate(self._order_counts)]
 
 
 def _check_size(x: np.ndarray, space: Space) -> None:

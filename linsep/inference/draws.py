@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
@@ -10,8 +11,9 @@ import numpy as np
 
 from ..errors import InputError
 from ..operators.noise import MissingNoisePart
-from ..solvers.cg import Progress
+from ..solvers.cg import CGResult, Progress
 from ..system import System
+from ..system.arrays import UNSEEN
 
 if TYPE_CHECKING:
     from ..solution import Solution
@@ -39,7 +41,7 @@ class Draws(Sequence["Solution"]):
     """Posterior draws, each with the interface of a `Solution`.
 
     Draw i depends on the seed and i alone. It is computed when it is asked for and is not kept, so any number of
-    draws fit in memory; `list(draws)` keeps them.
+    draws fit in memory; `list(draws)` keeps them. Groups of ranks compute different draws at the same time.
 
     Attributes:
         mean: The posterior mean.
@@ -50,6 +52,9 @@ class Draws(Sequence["Solution"]):
     ) -> None:
         self.mean, self.seed = mean, seed
         self._count, self._maxiter, self._progress = count, maxiter, progress
+        mean.problem.groups.require_same((count, seed), "number of draws and seed")
+        # A solver learns from each solve when to stop. Starting every draw from this copy makes the order irrelevant.
+        self._solver = copy(mean.problem.solver)
 
     def __len__(self) -> int:
         return self._count
@@ -62,23 +67,27 @@ class Draws(Sequence["Solution"]):
 
     def __getitem__(self, index: Any) -> Any:
         number = range(self._count)[index]
-        if isinstance(number, range):
-            return [self[i] for i in number]
-        mean, problem = self.mean, self.mean.problem
-        rhs = fluctuation_rhs(problem.system, np.random.default_rng([self.seed, number]))
-        # The two solves share the tolerance, since a draw is their sum.
-        result = problem.solver.solve(rhs, mean.tol, self._maxiter, progress=self._progress)
-        return replace(
-            mean,
-            x=mean.x + result.x,
-            iterations=result.iterations,
-            error=mean.error + result.error,
-            tol=2 * mean.tol,
-            history=result.history,
-        )
+        return list(self._draws(number)) if isinstance(number, range) else next(self._draws([number]))
 
     def __iter__(self) -> Iterator[Solution]:
-        return (self[index] for index in range(self._count))
+        return self._draws(range(self._count))
+
+    def _draws(self, numbers: Iterable[int]) -> Iterator[Solution]:
+        mean = self.mean
+        for result in mean.problem.groups.stream(self._fluctuation, numbers):
+            yield replace(
+                mean,
+                x=mean.x + result.x,
+                iterations=result.iterations,
+                error=mean.error + result.error,
+                tol=2 * mean.tol,
+                history=result.history,
+            )
+
+    def _fluctuation(self, number: int) -> CGResult:
+        rhs = fluctuation_rhs(self.mean.system, np.random.default_rng([self.seed, number]))
+        # The mean and the fluctuation share the tolerance, since a draw is their sum.
+        return copy(self._solver).solve(rhs, self.mean.tol, self._maxiter, progress=self._progress)
 
     def error_maps(
         self,
@@ -89,21 +98,34 @@ class Draws(Sequence["Solution"]):
     ) -> dict[str, np.ndarray]:
         """The posterior standard deviation in each pixel, good to 1/√(2 count), for several components in one go.
 
-        `each(index, draw)` is called with every draw on the way.
+        `each(index, draw)` is called with every draw on the way, on every rank.
         """
-        system = self.mean.system
+        system, groups = self.mean.system, self.mean.problem.groups
         names = list(self.mean.alm) if names is None else names
         for name in names:
             system.indices(name)
-        squares: dict[str, Any] = dict.fromkeys(names, 0.0)
-        for index, draw in enumerate(self):
-            if each is not None:
-                each(index, draw)
+        mine, squares = groups.mine(self._count), dict[str, Any].fromkeys(names, 0.0)
+
+        def add(fluctuation: np.ndarray) -> None:
             for name in names:
-                deviation = system.map(draw.x - self.mean.x, name, nside, fwhm)
+                deviation = system.map(fluctuation, name, nside, fwhm)
                 # Undetermined pixels keep their mark, which is NaN or hugely negative.
                 squares[name] = np.where(deviation > -1e20, squares[name] + deviation**2 / self._count, deviation)
-        return {name: np.sqrt(total, out=total, where=total > 0) for name, total in squares.items()}
+
+        with groups.together():
+            if each is None:
+                for index in mine:
+                    add(self._fluctuation(index).x)
+            else:
+                for index, draw in enumerate(self):
+                    each(index, draw)
+                    if index in mine:
+                        add(draw.x - self.mean.x)
+        for name, total in squares.items():
+            total = np.zeros(groups.across.broadcast(np.shape(total))) + total  # a group may have had no draw
+            total = np.maximum(groups.across.sum(total), UNSEEN)
+            squares[name] = np.sqrt(total, out=total, where=total > 0)
+        return squares
 
     def error_map(self, name: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
         return self.error_maps([name], nside, fwhm)[name]

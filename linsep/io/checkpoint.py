@@ -11,6 +11,7 @@ from pathlib import Path
 import numpy as np
 
 from ..errors import InputError
+from ..operators.ranks import ALONE, Ranks
 from ..operators.spaces import Space
 from .atomic import atomic_write
 
@@ -37,15 +38,22 @@ class Checkpoint:
     Args:
         layout: Text that says what the unknowns are.
         fingerprint: Rows (value, scale) that change with any input.
+        peers: This rank's counterparts in other groups, which repeat the solve. Only the first group writes.
     """
 
     def __init__(
-        self, path: str | PathLike[str], interval: float, space: Space, layout: str, fingerprint: np.ndarray
+        self,
+        path: str | PathLike[str],
+        interval: float,
+        space: Space,
+        layout: str,
+        fingerprint: np.ndarray,
+        peers: Ranks = ALONE,
     ) -> None:
         if not interval >= 0:
             raise InputError(f"the checkpoint interval must be zero or more seconds, not {interval}")
         self.path, self.interval, self.space = Path(path), interval, space
-        self.layout, self.fingerprint = layout, fingerprint
+        self.layout, self.fingerprint, self.peers = layout, fingerprint, peers
         self._saved_at = time.monotonic()
         if not space.ranks.collect(self.path.parent.is_dir())[0]:
             raise InputError(f"the checkpoint's folder, {self.path.parent}, does not exist")
@@ -84,8 +92,8 @@ class Checkpoint:
             self.save(state())
 
     def save(self, state: SavedState) -> None:
-        x, failure = self.space.gather(state.x), None
-        if self.space.ranks.rank == 0:
+        x, failure = self.space.gather(state.x, root=0), None
+        if self.space.ranks.rank == 0 and self.peers.rank == 0:
             try:
                 with atomic_write(self.path) as stream:
                     np.savez(

@@ -99,11 +99,27 @@ class Band:
             raise self.error(f'`convention` must be "COSMO" or "IAU", not {self.convention!r}')
 
     @classmethod
-    def from_fits(cls, path: str | PathLike[str], **options: Any) -> Band:
-        """Read a band from a FITS file. `linsep.io.bands.read_band` lists the options."""
-        from ..io.bands import read_band
+    def from_fits(cls, path: str | PathLike[str], *, comm: Any = None, **options: Any) -> Band:
+        """Read a band from a FITS file. `linsep.io.bands.read_band` lists the options.
 
-        return read_band(path, **options)
+        With an mpi4py communicator, one rank reads and each rank keeps only its share.
+        """
+        from ..inference.groups import Groups
+        from ..io.bands import read_band
+        from ..system.shares import read_in_turn
+
+        ranks = Groups(comm).world
+        if options.get("noise") is not None:  # a noise model may not be fit to send
+            with ranks.together():
+                return read_band(path, **options).share(comm)
+        return read_in_turn([lambda: read_band(path, **options)], ranks)[0]
+
+    def share(self, comm: Any) -> Band:
+        """The band with only this rank's rings of its maps, so that the whole arrays can be freed."""
+        from ..inference.groups import Groups
+        from ..system.shares import shared_among
+
+        return shared_among(Groups(comm).world, self)
 
     @property
     def label(self) -> str:

@@ -12,6 +12,7 @@ from ..model.units import microkelvin_per_unit
 from ..operators.geometry import Geometry
 from ..operators.healpix import Healpix
 from .arrays import as_real
+from .shares import MapShare
 
 MASK_THRESHOLD = 0.999  # an apodised mask counts as observed from here up
 
@@ -31,15 +32,21 @@ class BandMaps:
             raise band.error(str(cause)) from None
         return np.array([[-factor if (s, band.convention) == ("U", "IAU") else factor] for s in band.stokes])
 
+    def as_real(self, values: Any, what: str) -> Any:
+        """A real array, or a share of one, whose `shape` is that of the whole."""
+        return values if isinstance(values, MapShare) else as_real(values, what, self.band.error)
+
     def read(self, values: Any, what: str, *leading: tuple[int, ...]) -> np.ndarray:
         """This rank's pixels in RING order, in the caller's unit and precision.
 
         `values` is one map, or a stack of maps with one of the `leading` shapes.
         """
-        array, shape = as_real(values, what, self.band.error), self.geometry.shape
-        allowed = [(*rows, *shape) for rows in ((), *leading)]
+        array = self.as_real(values, what)
+        allowed = [(*rows, *self.geometry.shape) for rows in ((), *leading)]
         if array.shape not in allowed:
             raise self.band.error(f"the {what} has shape {array.shape}, not {' or '.join(map(str, allowed))}")
+        if isinstance(array, MapShare):
+            return array.values
         if self.band.nest and isinstance(self.geometry, Healpix):
             return array[..., self.geometry.nested_index()]
         return self.geometry.to_vector(array)

@@ -16,7 +16,7 @@ def band_noise(maps: BandMaps, usable: np.ndarray) -> Noise:
     band, count = maps.band, len(maps.band.stokes)
     if band.noise is not None:
         return _user_noise(maps, band.noise, usable)
-    variance = as_real(band.variance, "variance", band.error)
+    variance = maps.as_real(band.variance, "variance")
     if variance.shape in [(), (count,), (count, count)] and variance.shape != maps.geometry.shape:
         variance = variance.astype(np.float64)[..., None]
     else:

@@ -68,8 +68,8 @@ def blind_pixels(system: HarmonicSystem, free: np.ndarray) -> np.ndarray:
         observation = system.observations[band]
         own, coarse = observation.seen[0] if kind == "T" else observation.seen[-2:].all(axis=0), observation.geometry
         if isinstance(grid, Healpix) and isinstance(coarse, Healpix) and coarse is not grid:
-            centres = grid.base.pix2ang(grid.pixels.share(np.arange(grid.pixels.whole_size)))
-            own = coarse.to_map(own)[coarse.base.ang2pix(centres)]
+            centres = grid.base.pix2ang(grid.pixels.indices())
+            own = coarse.around(own, 2 * coarse.pixel_area**0.5, grid)[coarse.base.ang2pix(centres)]
         row[:] = own
     packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
     _, examples, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)

@@ -16,7 +16,7 @@ def geometries(bands: Sequence[Band], ranks: Ranks, padding: int) -> list[Geomet
     first = bands[0]
     if first.pixel_size is not None:
         return [Patch(first.shape, first.pixel_size, padding)] * len(bands)
-    nsides = [_nside(band) for band in bands]
+    nsides = [band_nside(band) for band in bands]
     grids = {nside: Healpix(nside, ranks) for nside in sorted(set(nsides))}
     return [grids[nside] for nside in nsides]
 
@@ -30,7 +30,7 @@ def default_padding(bands: Sequence[Band]) -> int:
     return int(max(max(first.shape, default=0) / 4, min(2 * widest, max(first.shape, default=0)), 2))
 
 
-def _nside(band: Band) -> int:
+def band_nside(band: Band) -> int:
     nside = nside_of(band.shape[-1])
     if nside is None:
         raise band.error(f"{band.shape[-1]} pixels is no HEALPix size (12 nside²); a flat patch needs `pixel_size`")

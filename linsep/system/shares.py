@@ -1,0 +1,109 @@
+"""Bands of which each rank holds only its own rings."""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, NoReturn
+
+import numpy as np
+
+from ..model.band import Band
+from ..operators.healpix import Healpix
+from ..operators.ranks import ALONE, Ranks
+from .arrays import as_real
+from .grids import band_nside
+
+
+@dataclass(frozen=True, eq=False)
+class MapShare:
+    """Stands in a `Band` for whole maps. The last axis of `values` holds this rank's pixels of `grid`, as RING."""
+
+    values: np.ndarray
+    grid: Healpix
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (*self.values.shape[:-1], *self.grid.shape)
+
+    def on(self, grid: Healpix) -> "MapShare":
+        """The same maps, shared among the ranks of `grid`."""
+        rows = self.values.reshape(np.prod(self.shape[:-1], dtype=int), self.grid.pixels.size)
+        moved = np.array([grid.to_vector(self.grid.to_map(row)) for row in rows])
+        return MapShare(moved.reshape(*self.shape[:-1], grid.pixels.size), grid)
+
+    def __array__(self, *_: Any, **__: Any) -> NoReturn:
+        raise TypeError("this rank holds only its share of the band's maps; read the band without `comm` to use them")
+
+
+def shared_among(ranks: Ranks, band: Band) -> Band:
+    """The band with this rank's share of each of its maps, as copies. A flat patch is not shared."""
+    if band.pixel_size is not None or (ranks.size == 1 and not isinstance(band.data, MapShare)):
+        return band
+    grid = Healpix(band_nside(band), ranks)
+
+    def share(values: Any, what: str) -> Any:
+        if isinstance(values, MapShare):
+            return values if values.grid.ranks is ranks else values.on(grid)
+        array = as_real(values, what, band.error)
+        if array.shape[-1:] != grid.shape:  # a number, or a mistake that the problem will name
+            return values
+        return MapShare(array[..., grid.nested_index()] if band.nest else grid.to_vector(array), grid)
+
+    return _with_maps(band, share)
+
+
+def fit_for(ranks: Ranks, band: Band) -> Band:
+    """A band that `ranks` can read without help from others. Whole maps stay as they are."""
+    given = (band.data, band.variance, band.mask, *band.templates.values())
+    is_foreign = any(isinstance(values, MapShare) and values.grid.ranks is not ranks for values in given)
+    return shared_among(ranks, band) if is_foreign else band
+
+
+def read_in_turn(readers: Sequence[Callable[[], Band]], ranks: Ranks = ALONE) -> list[Band]:
+    """Each band is read by one rank, at the same time as others, which sends every rank its share."""
+    bands, spacing = [], max(1, ranks.size // max(len(readers), 1))  # far apart, and so on different nodes
+    with ranks.together():
+        for start in range(0, len(readers), ranks.size):
+            batch = {turn * spacing: read for turn, read in enumerate(readers[start : start + ranks.size])}
+            own = batch[ranks.rank]() if ranks.rank in batch else None
+            bands += [_scattered(own if root == ranks.rank else None, ranks, root) for root in batch]
+            del own
+    return bands
+
+
+@dataclass(frozen=True)
+class _Coming:
+    """Stands for maps whose shares are about to be sent."""
+
+    rows: tuple[int, ...]
+    dtype: np.dtype
+
+
+def _scattered(band: Band | None, ranks: Ranks, root: int) -> Band:
+    """`band`, which only `root` has and whose maps are RING arrays, as shares."""
+    if ranks.size == 1 or ranks.broadcast(band and band.pixel_size, root) is not None:
+        return ranks.broadcast(band, root)
+    grid = Healpix(ranks.broadcast(band and band_nside(band), root), ranks)
+    held: list[np.ndarray] = []
+
+    def set_aside(values: Any, _: str) -> Any:
+        if np.shape(values)[-1:] != grid.shape:
+            return values
+        held.append(np.asarray(values))
+        return _Coming(held[-1].shape[:-1], held[-1].dtype)
+
+    def receive(values: Any, _: str) -> Any:
+        if not isinstance(values, _Coming):
+            return values
+        share, whole = np.empty((*values.rows, grid.pixels.size), values.dtype), held.pop(0) if held else None
+        for row in np.ndindex(values.rows):
+            grid.pixels.scatter(None if whole is None else whole[row], share[row], root)
+        return MapShare(share, grid)
+
+    return _with_maps(ranks.broadcast(band and _with_maps(band, set_aside), root), receive)
+
+
+def _with_maps(band: Band, change: Callable[[Any, str], Any]) -> Band:
+    given = {name: getattr(band, name) for name in ("data", "variance", "mask")}
+    changed = {name: change(values, name) for name, values in given.items() if values is not None}
+    templates = {name: change(values, f"template {name!r}") for name, values in band.templates.items()}
+    return replace(band, templates=templates, **changed)
