@@ -4,8 +4,9 @@ from typing import Any
 
 from ..errors import InputError
 from ..solvers.cg import ConjugateGradient
-from ..system import HarmonicSystem, System
+from ..system import HarmonicSystem, PixelSystem, System
 from .blocks import per_degree_blocks
+from .pixel import pixel_solver
 
 KINDS = ("auto", "multigrid", "pseudo_inverse", "blocks")
 
@@ -20,5 +21,7 @@ class SolverFactory:
         self.cache: dict[Any, Any] = {}
 
     def __call__(self, system: System) -> ConjugateGradient:
+        if isinstance(system, PixelSystem):
+            return pixel_solver(system, self.kind, self.cache)
         assert isinstance(system, HarmonicSystem)
         return ConjugateGradient(system.matrix, per_degree_blocks(system))

@@ -3,5 +3,6 @@
 from .base import Field, System
 from .harmonic import HarmonicSystem
 from .observation import Observation
+from .pixel import PixelSystem
 
-__all__ = ["Field", "HarmonicSystem", "Observation", "System"]
+__all__ = ["Field", "HarmonicSystem", "Observation", "PixelSystem", "System"]

@@ -8,11 +8,14 @@ import numpy as np
 from ..errors import InputError
 from ..model.band import Band
 from ..model.component import Component
+from ..model.priors import LaplacianPrior
 from .base import System
 from .checks import check_system
 from .grids import default_padding
 from .harmonic import HarmonicSystem
 from .observation import Observation
+from .pixel import PixelSystem
+from .pixel_checks import check_pixel_system
 
 
 @dataclass(frozen=True)
@@ -27,7 +30,7 @@ class Layout:
 def choose_layout(bands: Sequence[Band], components: Sequence[Component], padding: int | None) -> Layout:
     if padding is not None and not (isinstance(padding, int | np.integer) and padding >= 0):
         raise InputError(f"`padding` must be a whole number of pixels from 0 up, not {padding!r}")
-    pixels = False
+    pixels = _has_pixel_unknowns(bands, components)
     if padding is None:
         # Nothing would hold a component with a flat prior in the margin.
         flat = any(c.prior is None or not np.all(getattr(c.prior, "theta", 1) != 0) for c in components)
@@ -35,7 +38,22 @@ def choose_layout(bands: Sequence[Band], components: Sequence[Component], paddin
     return Layout(pixels, not pixels and bands[0].pixel_size is None, padding)
 
 
+def _has_pixel_unknowns(bands: Sequence[Band], components: Sequence[Component]) -> bool:
+    """Pixels serve when nothing in the model is a function of l."""
+    sharp = not any(band.has_beam or band.has_pixel_window for band in bands)
+    one_grid = len({band.shape[-1:] for band in bands}) == 1
+    local = all(
+        (c.prior is None or isinstance(c.prior, LaplacianPrior)) and c.lmax is None and c.template is None
+        for c in components
+    )
+    return sharp and one_grid and local
+
+
 def assemble(layout: Layout, observations: Sequence[Observation], components: Sequence[Component]) -> System:
+    if layout.pixels:
+        pixel_system = PixelSystem.assemble(observations, components)
+        check_pixel_system(pixel_system)
+        return pixel_system
     system = HarmonicSystem.assemble(observations, components)
     check_system(system.uniform)
     return system

@@ -1,0 +1,191 @@
+"""The system whose unknowns are pixels: Eq. 17, and least squares, for bands without beams."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from ..errors import InputError
+from ..model.component import Component
+from ..operators.base import Diagonal, Operator
+from ..operators.geometry import Geometry
+from ..operators.harmonic import PerDegree
+from ..operators.patch import Patch
+from ..operators.per_pixel import Elimination, PerPixel, weighted_gram
+from ..operators.smoothing import Laplacian, LaplacianPrecision
+from .arrays import as_real, is_good
+from .base import Field, System
+from .checks import DEGENERATE
+from .harmonic import output_grid
+from .mixing import mixing_matrix
+from .observation import Observation, blank
+from .pixel_offsets import AbsorbedModes
+from .prior_maps import coefficients
+from .variation import find_deviations
+
+LEAST_COVERAGE = 0.5  # a smoothed or regridded map has a value where this much of its kernel is on determined pixels
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class PixelSystem(System):
+    """One map per component, on the grid that all bands share. A component is *flat* if its θ is zero.
+
+    K is singular on flat components in pixels with too few bands, and on modes that offsets absorb. `restrict` takes
+    those directions out; solvers stay in what it leaves, where K is positive definite.
+    """
+
+    prior: LaplacianPrecision
+    mixing: PerPixel
+
+    @classmethod
+    def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "PixelSystem":
+        _refuse_polarisation(observations, components)
+        geometry = observations[0].geometry
+        theta = np.array([getattr(component.prior, "theta", 0.0) for component in components], dtype=np.float64)
+        prior = LaplacianPrecision(Laplacian(geometry), theta)
+        fields = tuple(Field(component.name, "T", geometry.lmax) for component in components)
+        has_mean = any(component.mean is not None for component in components)
+        return cls(
+            geometry=geometry,
+            fields=fields,
+            space=prior.space,
+            observations=tuple(observations),
+            mixing=PerPixel(_mixing_blocks(observations, components, fields), geometry.pixels),
+            samplers=(Diagonal(geometry.pixels),) * len(observations),
+            prior=prior,
+            mean=np.concatenate([_mean(component, geometry) for component in components]) if has_mean else None,
+        )
+
+    @property
+    def weights(self) -> list[np.ndarray]:
+        """The diagonal of each band's N⁻¹, before offsets and templates are marginalised."""
+        return [observation.noise.weights[0] for observation in self.observations]
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """F = AᵀWA for those weights, as blocks (component, component, pixel)."""
+        return weighted_gram(self.mixing.blocks, self.weights)
+
+    @cached_property
+    def flat(self) -> Elimination:
+        """F with the flat components eliminated."""
+        free = ~self.prior.held
+        return Elimination.of(self.information.copy() if free.any() else self.information, free, DEGENERATE)
+
+    @cached_property
+    def absorbed(self) -> AbsorbedModes | None:
+        """What offsets and templates do to K, if any band has them."""
+        if not any(observation.template_names for observation in self.observations):
+            return None
+        return AbsorbedModes(self.observations, self.mixing, self.information, self.flat, self.prior)
+
+    @cached_property
+    def data_term(self) -> Operator:
+        if all(o.band.noise is None and not o.template_names for o in self.observations):
+            return PerPixel(self.information, self.geometry.pixels)
+        return self.mixing.T @ self.noise_inverse @ self.mixing
+
+    @cached_property
+    def matrix(self) -> Operator:
+        return self.prior.operator + self.data_term if self.prior.held.any() else self.data_term
+
+    @cached_property
+    def undetermined(self) -> int:
+        """The number of pixels in which some flat component has no value."""
+        return int(np.count_nonzero(~self.geometry.to_map(self.flat.determined.all(axis=0))))
+
+    @cached_property
+    def rank(self) -> np.ndarray:
+        """The map of the rank of A: how many combinations of the components the bands measure in each pixel."""
+        every = np.ones(len(self.fields), bool)
+        reduced = Elimination.of(self.information.copy(), every, DEGENERATE) if self.prior.held.any() else self.flat
+        return self.geometry.to_map(reduced.live.sum(axis=0))
+
+    @property
+    def dimension(self) -> int:
+        """The dimension of what `restrict` leaves."""
+        return int(np.count_nonzero(self.flat.live)) - (0 if self.absorbed is None else self.absorbed.lost_count)
+
+    def restrict(self, x: np.ndarray) -> np.ndarray:
+        x = x * self.flat.live.reshape(-1)
+        return x if self.absorbed is None else self.absorbed.projector.apply(x)
+
+    def _determined(self, x: np.ndarray, component: str) -> tuple[np.ndarray, np.ndarray]:
+        """The component's pixels, with zero where they are undetermined, and the flags of the others."""
+        (index,) = self.indices(component)
+        known = self.flat.determined[index]
+        return np.where(known, x[self.space.slices[index]], 0.0), known
+
+    def _coefficients(self, x: np.ndarray, component: str) -> np.ndarray:
+        return self.geometry.analyse(self._determined(x, component)[0], self.geometry.lmax)
+
+    def from_alm(self, alm: Mapping[str, np.ndarray]) -> np.ndarray:
+        x, lmax = self.space.zeros(), self.geometry.lmax
+        for field, part in zip(self.fields, self.space.split(x), strict=True):
+            if field.component in alm:
+                try:
+                    given = self.geometry.from_alm(np.asarray(alm[field.component]), lmax)
+                except ValueError as cause:
+                    raise InputError(f"the start for component {field.component!r} does not fit: {cause}") from None
+                part[:] = self.geometry.synthesis(lmax).apply(given)
+        return self.restrict(x)
+
+    def alm(self, x: np.ndarray, component: str) -> np.ndarray:
+        """Undetermined pixels count as zero."""
+        return self.geometry.to_alm(self._coefficients(x, component), self.geometry.lmax)
+
+    def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
+        return self.geometry.modes(self.geometry.lmax).spectrum(self._coefficients(x, component))
+
+    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+        own, grid = self.geometry, output_grid(self.geometry, nside, fwhm)
+        values, known = self._determined(x, component)
+        if grid is not own or fwhm:
+            synthesis = grid.synthesis(own.lmax)
+            resample = synthesis @ PerDegree(own.gaussian(fwhm or 0.0, own.lmax), synthesis.domain)
+            values = resample.apply(own.analyse(values, own.lmax))
+            if known.all():
+                return grid.to_map(values)
+            # An average over the determined pixels alone, so that the zeros in the others do not leak in.
+            coverage = resample.apply(own.analyse(known.astype(np.float64), own.lmax))
+            known = (coverage >= LEAST_COVERAGE) & (known if grid is own else True)
+            values /= np.maximum(coverage, LEAST_COVERAGE)
+        return grid.to_map(np.where(known, values, blank(grid)))
+
+
+def _mixing_blocks(
+    observations: Sequence[Observation], components: Sequence[Component], fields: Sequence[Field]
+) -> np.ndarray:
+    """A as (band, component, pixel), with one pixel standing for all if no SED varies."""
+    geometry = observations[0].geometry
+    blocks = mixing_matrix([observation.band for observation in observations], components)[:, :, None]
+    if deviations := find_deviations(observations, components, fields):
+        blocks = blocks.repeat(geometry.pixels.size, axis=2)
+        for deviation in deviations:
+            blocks[deviation.band, deviation.fields[0]] += deviation.on(geometry)
+    return blocks
+
+
+def _mean(component: Component, geometry: Geometry) -> np.ndarray:
+    if component.mean is None:
+        return geometry.pixels.zeros()
+    is_alm = np.iscomplexobj(component.mean)
+    if not is_alm:
+        given = as_real(component.mean, "mean", component.error).astype(np.float64)
+        if given.shape == geometry.shape and is_good(given).all():
+            return geometry.to_vector(given, "symmetric") if isinstance(geometry, Patch) else given
+    modes = coefficients(component.mean, "mean", component, "T", geometry, geometry.lmax, is_alm=is_alm)[0]
+    return geometry.synthesis(geometry.lmax).apply(modes[0])
+
+
+def _refuse_polarisation(observations: Sequence[Observation], components: Sequence[Component]) -> None:
+    for observation in observations:
+        if observation.stokes != "I":
+            raise observation.band.error(
+                "it is polarised, but with no beams and only Laplacian or flat priors the unknowns are pixels, which "
+                "hold intensity alone; pass one Stokes map at a time, or use harmonic priors"
+            )
+    for component in components:
+        if component.stokes == "QU":
+            raise component.error("it is only polarised, but no band has Q and U")
