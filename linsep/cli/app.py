@@ -1,0 +1,164 @@
+"""The commands and their options. Each imports its work when it runs, so that --help is quick."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+from .. import __version__
+from .session import Session, session
+
+app = typer.Typer(
+    help="Separate CMB and foreground maps, converged under a mask and with a known error. Start with `linsep demo`.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+    context_settings={"help_option_names": ["-h", "--help"]},
+)
+
+RunFile = Annotated[Path, typer.Argument(metavar="RUN.toml", help="The run file; `linsep init` writes one.")]
+Output = Annotated[Path | None, typer.Option("--output", "-o", help="The folder for the results.")]
+Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint of an unfinished run.")]
+Tol = Annotated[float | None, typer.Option(help="The solver's tolerance, in posterior σ.  [default: 0.1]")]
+Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve.")]
+Threads = Annotated[int | None, typer.Option(help="Threads per process.  [default: every core]")]
+Seed = Annotated[int | None, typer.Option(help="The seed of all random numbers.  [default: 0]")]
+Mpi = Annotated[bool, typer.Option("--mpi", help="Use MPI even if the launcher is not recognised.")]
+Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the library's whole log.")]
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        typer.echo(f"linsep {__version__}")
+        raise typer.Exit
+
+
+@app.callback()
+def _main(
+    version: Annotated[bool, typer.Option("--version", callback=_show_version, help="Show the version.")] = False,
+) -> None:
+    pass
+
+
+@app.command()
+def demo(
+    polarized: Annotated[bool, typer.Option("--polarized", help="Give the bands up to 353 GHz Q and U.")] = False,
+    nside: Annotated[int, typer.Option(min=8, max=512, help="The resolution of the sky.")] = 64,
+    seed: Annotated[int, typer.Option(min=0, help="Which sky is drawn.")] = 0,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The folder for everything.")] = Path("linsep-demo"),
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.toml that was edited.")] = False,
+    threads: Threads = None,
+) -> None:
+    """Simulate a masked nine-band sky, separate it, and draw the result."""
+    from .demo import run_demo
+
+    with session() as current:
+        if current.leader:
+            run_demo(current.terminal, output, nside, seed, polarized=polarized, overwrite=overwrite, threads=threads)
+
+
+@app.command()
+def init(
+    maps: Annotated[list[Path] | None, typer.Argument(metavar="MAPS...", help="One FITS file for each band.")] = None,
+    mask: Annotated[Path | None, typer.Option(help="A FITS mask for every band.")] = None,
+    polarized: Annotated[bool, typer.Option("--polarized", help="Use Q and U where the files have them.")] = False,
+    output: Annotated[Path, typer.Option("--output", "-o", help="The run file to write.")] = Path("run.toml"),
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing run file.")] = False,
+) -> None:
+    """Write a commented run file for some maps."""
+    from .init import write_run_file
+
+    with session() as current:
+        if current.leader:
+            write_run_file(current.terminal, maps or [], output, mask, polarized=polarized, overwrite=overwrite)
+
+
+@app.command()
+def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = False, verbose: Verbose = False) -> None:
+    """Show what a run file means, without solving."""
+    from . import commands
+
+    with session(verbose, mpi) as current:
+        commands.check(_job(current, run_file, threads=threads))
+
+
+@app.command()
+def solve(
+    run_file: RunFile,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    restart: Restart = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    mpi: Mpi = False,
+    verbose: Verbose = False,
+) -> None:
+    """Separate the components, and write maps and a report."""
+    from . import commands
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
+        commands.solve(_job(current, run_file, output, overwrite, restart, **options))
+
+
+@app.command()
+def sample(
+    run_file: RunFile,
+    count: Annotated[int | None, typer.Option("--count", "-n", help="How many draws.  [default: 20]")] = None,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    restart: Restart = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    mpi: Mpi = False,
+    verbose: Verbose = False,
+) -> None:
+    """Write posterior draws and error maps."""
+    from . import commands
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
+        commands.sample(_job(current, run_file, output, overwrite, restart, **options), count)
+
+
+@app.command()
+def indices(
+    run_file: RunFile,
+    fit: Annotated[list[str] | None, typer.Option(help="A component whose index is fitted; repeatable.")] = None,
+    method: Annotated[
+        str | None, typer.Option(help="global, patches, pixel, pyramid, sparse or relaxation.  [default: sparse]")
+    ] = None,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    mpi: Mpi = False,
+    verbose: Verbose = False,
+) -> None:
+    """Fit maps of spectral indices, and separate with them."""
+    from . import commands
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
+        commands.indices(_job(current, run_file, output, overwrite, **options), fit, method)
+
+
+def _job(
+    current: Session,
+    run_file: Path,
+    output: Path | None = None,
+    overwrite: bool = False,
+    restart: bool = False,
+    **solve: Any,
+) -> Any:
+    from .job import Job, Request
+
+    return Job(current, Request(run_file, output, overwrite, restart, solve))

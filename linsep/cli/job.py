@@ -1,0 +1,83 @@
+"""A run file turned into a Problem: the start that `check`, `solve`, `sample`, `evidence` and `indices` share."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from ..io import assemble
+from ..io.runfile import RunFile, read_run_file
+from ..model.band import Band
+from ..operators.threads import set_threads, thread_count
+from ..problem import Problem
+from ..report import tables
+from ..report.tables import Table
+from ..resources import GIB
+from .session import Session
+
+
+@dataclass(frozen=True)
+class Request:
+    """What the command line asks for. `solve` holds options that replace those under [solve], or None."""
+
+    run_file: Path
+    output: Path | None = None
+    overwrite: bool = False
+    restart: bool = False
+    solve: dict[str, Any] = field(default_factory=dict)
+
+
+class Job:
+    """Making one reads the run file and finds the bands' files. They are read when `problem` is first used."""
+
+    def __init__(self, session: Session, request: Request) -> None:
+        self.session, self.request, self.terminal = session, request, session.terminal
+        run = read_run_file(request.run_file)
+        solve = run.settings.solve.changed(request.solve)
+        self.run: RunFile = replace(run, settings=run.settings.model_copy(update={"solve": solve}))
+        self.settings = self.run.settings
+        self._readers = assemble.band_readers(self.run)
+        self.learnt = assemble.names_to_learn(self.run)
+        if solve.threads is not None:
+            set_threads(solve.threads)
+
+    @cached_property
+    def problem(self) -> Problem:
+        bands: list[Band] = []
+        with self.terminal.task("Reading the bands") as task:
+            for name, read in self._readers.items():
+                task.update(name, len(bands) / len(self._readers))
+                bands.append(read())
+            task.update("checking", 1.0)
+            components, solve = assemble.build_components(self.run, bands), self.settings.solve
+            return Problem(
+                bands,
+                components,
+                self.session.comm,
+                preconditioner=solve.preconditioner,
+                padding=solve.padding,
+                memory_limit=solve.memory_limit and solve.memory_limit * GIB,
+            )
+
+    def model_tables(self, problem: Problem) -> list[Table]:
+        """What was understood."""
+        units = {name: assemble.band_unit(self.run, name) for name in self.settings.bands}
+        return [
+            tables.bands_table(problem, units),
+            tables.components_table(problem, self.learnt),
+            tables.mixing_table(problem),
+        ]
+
+    def announce_cost(self) -> None:
+        problem, comm = self.problem, self.session.comm
+        cost, threads = problem.estimate_resources(), thread_count()
+        workers = f"{threads} thread{'s' * (threads > 1)}" + ("" if comm is None else f" on each of {comm.size} ranks")
+        self.terminal.say(
+            f"{problem.system.space.whole_size:,} unknowns. With {workers}, a solve needs memory and time of {cost}."
+        )
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

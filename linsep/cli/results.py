@@ -1,0 +1,367 @@
+"""A command's results: FITS files, the JSON summary and the report, made one map at a time.
+
+Reading a result is collective under MPI, so every rank runs this code, and only the leader keeps anything.
+"""
+
+import time
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from .. import __version__
+from ..errors import ConvergenceError, InputError
+from ..io import fits_output
+from ..io.assemble import band_file
+from ..io.atomic import atomic_write
+from ..io.fits_output import Cards
+from ..io.output import OutputFolder, file_stems
+from ..model.band import STOKES_BY_ROWS
+from ..model.component import Component
+from ..report import page, plots, tables, verdict
+from ..report.page import Section
+from ..report.preview import Power, preview
+from ..report.verdict import Finding
+from ..solution import Solution
+from .job import Job, duration
+
+REPORT, FAILURE_REPORT, CHECKPOINT = "report.html", "not-converged.html", "checkpoint.npz"
+_SHORT_RUN = 30.0  # seconds of work that are not worth a checkpoint, which would only stand in the way of an edit
+
+
+class Results:
+    """Making one checks that the files can be written, before any long work.
+
+    Args:
+        kinds: The maps that the command may write for each component, beyond those of a solve.
+        files: Any other files that it may write.
+
+    Attributes:
+        sections: The command's own part of the report.
+        summary: Its own part of the JSON summary.
+    """
+
+    def __init__(self, job: Job, command: str, kinds: Iterable[str] = (), files: Iterable[str] = ()) -> None:
+        self.job, self.command, self.terminal = job, command, job.terminal
+        self.path = job.request.output or job.run.output / ("" if command == "solve" else command)
+        self.checkpoint = self.path / CHECKPOINT
+        self.sections: list[Section] = []
+        self.findings: list[Finding] = []
+        self.summary: dict[str, Any] = {}
+        self._options = job.settings.output
+        self._stems, self._band_stems = file_stems(job.settings.components), file_stems(job.settings.bands)
+        kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
+        names = [REPORT, *files, *(f"{stem}_{kind}.fits" for stem in self._stems.values() for kind in kinds)]
+        names += [f"{stem}_residual.fits" for stem in self._band_stems.values()]
+        self.folder: OutputFolder | None = None
+        if job.session.leader:
+            self.folder = OutputFolder(self.path, names, inputs=job.run.inputs, overwrite=job.request.overwrite)
+
+    @contextmanager
+    def pending(self, extra_maps: int = 0) -> Iterator[None]:
+        """Surround the work. If it fails, the folder keeps its earlier results and gains none.
+
+        `extra_maps` is how many maps the command writes for each component, beyond those of a solve.
+        """
+        began, resumed = time.monotonic(), self.checkpoint.exists() and not self.job.request.restart
+        try:
+            if self.job.request.restart and self.folder is not None:
+                self.checkpoint.unlink(missing_ok=True)
+            size = self._size(extra_maps)
+            if self.folder is not None:
+                self.folder.reserve(size)
+            self.job.announce_cost()
+            yield
+        except BaseException as error:
+            if isinstance(error, ConvergenceError) and isinstance(error.last, Solution) and self.folder is not None:
+                self._report_failure(error)
+            is_short = time.monotonic() - began < min(_SHORT_RUN, self.job.settings.solve.checkpoint_interval)
+            if is_short and not resumed and self.folder is not None:
+                self.checkpoint.unlink(missing_ok=True)
+            if isinstance(error, OSError):
+                error.add_note(f"No results were written, and any earlier ones in {self.path} are whole.")
+            if isinstance(error, KeyboardInterrupt | OSError | ConvergenceError) and self.checkpoint.exists():
+                error.add_note(f"The same command resumes from {self.checkpoint}.")
+            if isinstance(error, InputError) and str(self.checkpoint) in str(error):
+                error.add_note("--restart discards it.")
+            raise
+        finally:
+            if self.folder is not None:
+                self.folder.discard()
+
+    def component_map(
+        self,
+        solution: Solution,
+        name: str,
+        kind: str,
+        values: np.ndarray,
+        *,
+        unit: str | None = None,
+        cards: Cards | None = None,
+        show: tuple[Section, str] | None = None,
+    ) -> None:
+        """Write a map of component `name`, by default in its unit. `show` is its section of the report and caption."""
+        if self.folder is None:
+            return
+        component = _component(solution, name)
+        header = {**self._cards(solution), **self._component_cards(solution, component), **(cards or {})}
+        header |= {"PRODUCT": (kind, "what this file holds")}
+        unit = component.unit if unit is None else unit
+        self._write(f"{self._stems[name]}_{kind}.fits", values, unit, header, next(iter(self.job.settings.bands)))
+        if show is not None:
+            self._show(*show, values, unit, centred=kind == "map", skip="I" * (component.stokes == "QU"))
+
+    def finish(self, solution: Solution) -> None:
+        """Add the solution itself, publish everything, and tell the user what was found."""
+        with self.terminal.task("Writing the results") as task:
+            task.update("components")
+            maps, spectra, cautions = self._components(solution)
+            task.update("residuals")
+            residuals = self._residuals(solution)
+            fits, amplitudes = solution.chi_squared, solution.amplitudes
+            errors = {}
+            if amplitudes and self._wants_amplitude_errors(solution):
+                task.update("errors of the fitted amplitudes")
+                errors = solution.amplitude_errors
+            residuals.tables.append(tables.fit_table(fits, [name for name in fits if verdict.fits_badly(fits[name])]))
+            if amplitudes:
+                residuals.tables.append(tables.amplitudes_table(amplitudes, errors))
+            fit = verdict.judge_bands(fits, solution.system.space.whole_size)
+            findings = [fit, *cautions, *self.findings, *_convergence_findings(solution)]
+            model = Section("Model", tables=self.job.model_tables(solution.problem), listing=self.job.run.text)
+            summary = self._summary(solution, errors, findings)
+            if self.folder is None:
+                return
+            task.update("report")
+            findings += [Finding("caution", "Warning:", text) for text in self.terminal.warnings]
+            sections = [*self.sections, maps, residuals, spectra, _convergence(solution), model]
+            self.folder.stage(REPORT).write_text(self._page(findings, sections), encoding="utf-8")
+            files = self.folder.publish(summary)
+        for outdated in (self.checkpoint, self.path / FAILURE_REPORT):
+            outdated.unlink(missing_ok=True)
+        for table in [*residuals.tables, *(table for section in self.sections for table in section.tables)]:
+            self.terminal.table(table)
+        self.terminal.say()
+        for finding in findings[: len(findings) - len(self.terminal.warnings)]:
+            self.terminal.finding(finding)
+        self.terminal.say(f"Wrote {len(files) + 1} files in {self.path}. Open {self.path / REPORT} to look at them.")
+
+    def _components(self, solution: Solution) -> tuple[Section, Section, list[Finding]]:
+        options, cautions = self._options, []
+        smoothing = f"smoothed to {options.fwhm:g}′" if options.fwhm else "with no beam"
+        maps = Section("Components", f"The most probable maps, {smoothing}. Under the mask, the priors fill them in.")
+        spectra = Section(
+            "Spectra",
+            "The power of each solution against its prior. A solution lacks the power that the data do not constrain, "
+            "so it falls below its prior under a mask and where noise dominates. It should not lie far above.",
+        )
+        for component in solution.problem.components:
+            name = component.name
+            pivot = getattr(component.sed, "pivot", None)
+            caption = name + (f" at {pivot:g} GHz" if pivot else "")
+            values = solution.map(name, nside=options.nside, fwhm=options.fwhm)
+            self.component_map(solution, name, "map", values, show=(maps, caption))
+            del values
+            if not self._is_patch:
+                self._write_alm(solution, component, "alm", solution.alm[name], component.unit)
+            if options.inverse_filtered:
+                self._write_alm(solution, component, "filtered-alm", solution.inverse_filtered(name), "")
+            power = Power.of(solution, name)
+            cautions.append(verdict.judge_prior(name, power))
+            if self.folder is not None:
+                spectra.show(caption, plots.spectrum_figure(power, component.unit))
+        return maps, spectra, [caution for caution in cautions if caution is not None]
+
+    def _residuals(self, solution: Solution) -> Section:
+        section = Section("Residuals", "Each band's data less the model. A good fit leaves only noise.")
+        for band in solution.problem.bands:
+            values = solution.residual(band.label)
+            if self.folder is None:
+                continue
+            if self._options.residuals:
+                cards = {
+                    **self._cards(solution),
+                    "PRODUCT": ("residual", "data less model, offsets and templates"),
+                    "BAND": (band.label, ""),
+                    "FREQ": (float(band.frequency), "[GHz]"),
+                    "FWHM": (band.fwhm and band.fwhm / 60, "[deg] the band's beam"),
+                    "CHI2": (solution.chi_squared[band.label].value, ""),
+                    "NDATA": (solution.chi_squared[band.label].count, "number of data in CHI2"),
+                }
+                self._write(f"{self._band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
+            self._show(section, band.label, values, "uK_CMB")
+        return section
+
+    @property
+    def _is_patch(self) -> bool:
+        return self.job.problem.bands[0].pixel_size is not None
+
+    def _write(self, file: str, values: np.ndarray, unit: str, cards: Cards, band: str) -> None:
+        """Write a map. A patch takes its place on the sky from `band`."""
+        assert self.folder is not None
+        path, dtype = self.folder.stage(file), np.float32 if self._options.precision == "single" else np.float64
+        pixel_size = self.job.problem.bands[0].pixel_size
+        if pixel_size is None:
+            fits_output.write_map(path, values, unit=unit, cards=cards, dtype=dtype)
+            return
+        place = fits_output.world_coordinates(band_file(self.job.run, band))
+        fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards={**place, **cards}, dtype=dtype)
+
+    def _write_alm(self, solution: Solution, component: Component, kind: str, alm: np.ndarray, unit: str) -> None:
+        if self.folder is None:
+            return
+        cards = {**self._cards(solution), **self._component_cards(solution, component)}
+        cards |= {"PRODUCT": (kind, "what this file holds"), "FWHM": (0.0, "[deg] no beam")}
+        path, unit = self.folder.stage(f"{self._stems[component.name]}_{kind}.fits"), unit or f"1/{component.unit}"
+        pixel_size = solution.problem.bands[0].pixel_size
+        if pixel_size is None:
+            fits_output.write_alm(path, alm, unit=unit, cards=cards)
+        else:
+            fits_output.write_patch(path, alm, unit=unit, pixel_size=pixel_size, cards=cards, dtype=np.float64)
+
+    def _show(
+        self, section: Section, caption: str, values: np.ndarray, unit: str, *, centred: bool = True, skip: str = ""
+    ) -> None:
+        rows = values[None] if self._is_patch else np.atleast_2d(values)
+        for parameter, row in zip(STOKES_BY_ROWS[len(rows)], rows, strict=True):
+            if parameter != skip:
+                figure = plots.map_figure(preview(row, patch=self._is_patch), unit, centred=centred)
+                section.show(f"{caption}, {parameter}" if len(rows) > 1 else caption, figure)
+
+    @cached_property
+    def _date(self) -> str:
+        return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
+
+    def _cards(self, solution: Solution) -> Cards:
+        solve = self.job.settings.solve
+        return {
+            "COORDSYS": (next(filter(None, (band.coordinates for band in solution.problem.bands)), None), ""),
+            "CREATOR": (f"linsep {self.command}", ""),
+            "VERSION": (__version__, "of linsep"),
+            "DATE": (self._date, "UTC"),
+            "RUNFILE": (self.job.run.path.name, "summary.json holds its settings"),
+            "METHOD": (solve.method, "solver"),
+            "PRECOND": (solve.preconditioner, "preconditioner"),
+            "SEED": (solve.seed, "of draws, probes and chains"),
+            "CONVERGE": (bool(solution.converged), "whether the solve reached its tolerance"),
+            "TOL": (float(solution.tol), "tolerance, in posterior sigma"),
+            "ERROR": (float(solution.error), "estimated solver error, in posterior sigma"),
+            "NITER": (int(solution.iterations), "iterations"),
+        }
+
+    def _component_cards(self, solution: Solution, component: Component) -> Cards:
+        sed, prior = component.sed, component.prior
+        scalars = {name: getattr(sed, name, None) for name in ("beta", "temperature")}
+        scalars = {name: "map" if np.ndim(value) else value for name, value in scalars.items()}
+        theta = getattr(prior, "theta", None)
+        return {
+            "COMPNAME": (component.name, "component"),
+            "SED": ("column" if isinstance(sed, np.ndarray) else type(sed).__name__, "spectral energy distribution"),
+            "PIVOT": (getattr(sed, "pivot", None), "[GHz] frequency of the amplitude"),
+            "BETA": (scalars["beta"], "spectral index"),
+            "TEMP": (scalars["temperature"], "[K] temperature of the SED"),
+            "PRIOR": ("flat" if prior is None else type(prior).__name__, ""),
+            "THETA": (theta and (" ".join(map(str, theta)) if np.ndim(theta) else float(theta)), "the prior's weight"),
+            "LMAX": (int(solution.problem.lmax[component.name]), "highest multipole"),
+            "FWHM": ((self._options.fwhm or 0.0) / 60, "[deg] Gaussian beam of this map"),
+            "PIXWIN": (False, "whether a pixel window is applied"),
+        }
+
+    def _wants_amplitude_errors(self, solution: Solution) -> bool:
+        """Each error costs a short solve, so unless the run file decides, they come only with fitted templates."""
+        wanted = self._options.amplitude_errors
+        return any(band.templates for band in solution.problem.bands) if wanted is None else wanted
+
+    def _summary(self, solution: Solution, errors: tables.Amplitudes, findings: list[Finding]) -> dict[str, Any]:
+        problem = solution.problem
+        bands = {
+            seen.name: {
+                "frequency": seen.band.frequency,
+                "stokes": seen.stokes,
+                "sky_fraction": seen.sky_fraction,
+                "chi_squared": solution.chi_squared[seen.name].value,
+                "data": solution.chi_squared[seen.name].count,
+                "mixing": dict(zip(problem.lmax, row, strict=True)),
+                "amplitudes": solution.amplitudes.get(seen.name, {}),
+                "amplitude_errors": errors.get(seen.name, {}),
+                "stem": self._band_stems[seen.name],
+            }
+            for seen, row in zip(problem.observations, problem.mixing_matrix, strict=True)
+        }
+        components = {
+            component.name: {
+                "unit": component.unit,
+                "pivot": getattr(component.sed, "pivot", None),
+                "stokes": component.stokes,
+                "lmax": problem.lmax[component.name],
+                "theta": getattr(component.prior, "theta", None),
+                "stem": self._stems[component.name],
+            }
+            for component in problem.components
+        }
+        return {
+            "version": __version__,
+            "command": self.command,
+            "date": self._date,
+            "run_file": self.job.run.path.resolve(),
+            **{key: getattr(solution, key) for key in ("converged", "iterations", "error", "tol", "seconds")},
+            "fit": findings[0].level,
+            "findings": [f"{finding.headline} {finding.detail}".strip() for finding in findings],
+            "warnings": self.terminal.warnings,
+            "unknowns": solution.system.space.whole_size,
+            "undetermined": solution.undetermined,
+            "components": components,
+            "bands": bands,
+            **self.summary,
+            "history": solution.history,
+            "settings": self.job.settings.model_dump(exclude_unset=True) | {"solve": dict(self.job.settings.solve)},
+        }
+
+    def _page(self, findings: list[Finding], sections: list[Section]) -> str:
+        run = self.job.run
+        subtitle = f"linsep {self.command} {run.path.name} · version {__version__} · {self._date.replace('T', ' ')} UTC"
+        return page.render(run.settings.title or run.path.name, subtitle, findings, sections)
+
+    def _report_failure(self, error: ConvergenceError) -> None:
+        finding = Finding("bad", "The solve did not converge.", f"No results were written: {error}.")
+        with atomic_write(self.path / FAILURE_REPORT) as stream:
+            stream.write(self._page([finding], [_convergence(error.last)]).encode())
+        error.add_note(f"{self.path / FAILURE_REPORT} shows how the error fell.")
+
+    def _size(self, extra_maps: int) -> int:
+        """About how many bytes the results take."""
+        problem, options = self.job.problem, self._options
+        pixels = 12 * options.nside**2 if options.nside else np.prod(problem.system.geometry.shape)
+        values = (1 + extra_maps) * pixels * sum(1 if c.stokes == "I" else 3 for c in problem.components)
+        values += options.residuals * sum(np.prod(band.shape) for band in problem.bands)
+        coefficients = problem.system.space.whole_size * (1 + options.inverse_filtered)
+        return int(values * (4 if options.precision == "single" else 8) + 10 * coefficients)
+
+
+def _component(solution: Solution, name: str) -> Component:
+    return next(component for component in solution.problem.components if component.name == name)
+
+
+def _convergence(solution: Solution) -> Section:
+    section = Section(
+        "Convergence",
+        "The solver's estimate of its own error. No pixel, a_lm or other linear statistic is further than this from "
+        "the exact solution, in units of its posterior standard deviation.",
+    )
+    section.show("Error against iteration", plots.convergence_figure(solution.history, solution.tol))
+    return section
+
+
+def _convergence_findings(solution: Solution) -> Iterator[Finding]:
+    if solution.undetermined:
+        detail = "The data cannot fix them and the prior is flat, so they are blank in the maps."
+        yield Finding("caution", f"{solution.undetermined:,} pixels are undetermined.", detail)
+    yield Finding(
+        "good",
+        "The solve converged.",
+        f"The error is at most {solution.error:.2g} σ (tolerance {solution.tol:g}) after {solution.iterations} "
+        f"iterations and {duration(solution.seconds)}.",
+    )

@@ -1,0 +1,106 @@
+"""Reading a run file, with mistakes reported in the file's own terms."""
+
+import re
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from os import PathLike
+from pathlib import Path
+from typing import Any
+
+import tomli_w
+from pydantic import ValidationError
+
+from ..errors import InputError
+from .schema import Settings, nearest
+
+LARGEST = 1 << 20  # bytes
+_MOST_MISTAKES = 8
+
+
+@dataclass(frozen=True)
+class RunFile:
+    """A validated run file. `inputs` grows as the files that it names are located."""
+
+    path: Path
+    text: str
+    settings: Settings
+    inputs: list[Path] = field(default_factory=list)
+
+    def locate(self, name: str) -> Path:
+        """The file that the run file calls `name`."""
+        path = _inside(_inside(self.path.parent, self.settings.data_folder), name)
+        if not path.is_file():
+            neighbours = sorted(file.name for file in path.parent.iterdir()) if path.parent.is_dir() else []
+            advice = nearest(path.name, neighbours) or "Paths are relative to the run file."
+            raise InputError(f"there is no file {str(path)!r}. {advice}")
+        self.inputs.append(path)
+        return path
+
+    @property
+    def output(self) -> Path:
+        return _inside(self.path.parent, self.settings.output.folder or f"{self.path.stem}-results")
+
+
+def _inside(folder: Path, name: str) -> Path:
+    if "\0" in name:
+        raise InputError(f"{name!r} is not a path.")
+    return folder / (Path(name).expanduser() if name.startswith("~/") else name)
+
+
+def read_run_file(path: str | PathLike[str]) -> RunFile:
+    """Parse and validate a run file. None of the files that it names is opened."""
+    path = Path(path)
+    try:
+        if path.stat().st_size > LARGEST or path.suffix.lower() in (".fits", ".gz"):
+            raise InputError(f"{path} is not a run file, which is TOML text. `linsep init MAPS` writes one.")
+        text = path.read_text(encoding="utf-8-sig")
+        settings = Settings.model_validate(tomllib.loads(text))
+    except OSError as error:
+        raise InputError(f"cannot read the run file {path}: {error.strerror}. `linsep init` writes one.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"{path} is not UTF-8 text, which TOML must be. Save it again as UTF-8.") from None
+    except tomllib.TOMLDecodeError as error:
+        raise InputError(f"{path} is not valid TOML: {error}.{_syntax_advice(error, text)}") from None
+    except ValidationError as error:
+        mistakes = list(dict.fromkeys(map(_describe, error.errors())))[:_MOST_MISTAKES]
+        raise InputError(f"{path}:" + "".join(f"\n  {mistake}" for mistake in mistakes)) from None
+    return RunFile(path, text, settings, [path])
+
+
+def toml_key(name: str) -> str:
+    """A name as TOML spells it, quoted if need be."""
+    return tomli_w.dumps({name: 0}).rpartition(" = ")[0]
+
+
+def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
+    place = re.search(r"at line (\d+)", str(error))
+    if place is None:
+        return ""
+    line = text.split("\n")[int(place[1]) - 1].strip()
+    advice = ""
+    if "\\" in line:
+        advice = "\nWrite paths with / or between 'single quotes': inside \"double quotes\" a backslash is special."
+    elif "Invalid value" in str(error):
+        advice = '\nText needs straight "quotes", numbers look like 0.5 or 1e-3, and true and false are lower case.'
+    return f"\n  {line[:200]}{advice}"
+
+
+def _describe(error: Mapping[str, Any]) -> str:
+    """One of pydantic's errors, as the place in the file and what is wrong there."""
+    keys = [key for key in error["loc"] if isinstance(key, str) and not re.fullmatch(r"<[a-z ]+>|\[key]", key)]
+    place = ".".join(map(toml_key, keys))
+    value, context = error["input"], error.get("ctx", {})
+    if error["type"] == "value_error":
+        cause = str(context["error"])
+    elif error["type"] == "missing":
+        cause = "is missing"
+    elif error["type"] == "too_short" and not value:
+        cause = "needs at least one entry"
+    elif error["type"] in ("model_type", "dict_type"):
+        cause = f"must be a table, as in {{ key = value }} or under a [heading], not {value!r}"
+    else:
+        cause = f"{error['msg'].replace('Input should', 'must').replace('String should', 'must')}, not {value!r}"
+        if error["type"] == "literal_error" and isinstance(value, str):
+            cause += ". " + nearest(value, re.findall(r"'(.+?)'", context["expected"]))
+    return f"{place}: {cause}".strip() if place else cause

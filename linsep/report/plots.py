@@ -1,0 +1,117 @@
+"""The figures. Users' names never enter one: captions are the page's, where they stay text in any script."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+from matplotlib import colormaps
+from matplotlib.axes import Axes
+from matplotlib.colors import AsinhNorm, Normalize
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from .preview import Power, mollweide
+from .tables import pretty_unit
+
+SPECTRA = ("TT", "EE", "BB")
+_PLOT_SIZE = (4.6, 3.1)
+_HIDDEN = "#b9bdc4"
+
+
+def colour_scale(values: np.ndarray, *, centred: bool = True) -> Normalize:
+    """Limits that ignore the rare extremes. A map with a bright plane gets a scale that compresses it."""
+    seen = values[np.isfinite(values)]
+    if seen.size == 0 or not seen.any():
+        return Normalize(-1, 1)
+    if not centred:
+        low, high = np.percentile(seen, [0.5, 99.5])
+        margin = 0 if high > low else 0.05 * abs(high) or 1
+        return Normalize(low - margin, high + margin)
+    typical, limit = np.percentile(np.abs(seen[seen != 0]), [50, 99.7])
+    return AsinhNorm(2 * typical, -limit, limit) if limit > 12 * typical else Normalize(-limit, limit)
+
+
+def draw_map(axes: Axes, values: np.ndarray, unit: str, scale: Normalize) -> None:
+    """Draw a preview, with a colour bar under it. Pixels without a value are grey."""
+    image, inside = values, np.zeros(values.shape)
+    if values.ndim == 1:
+        image, inside = mollweide(values, 800), mollweide(inside, 800)
+    low, high = float(scale.vmin or 0), float(scale.vmax or 0)
+    axes.imshow(inside, origin="lower", cmap=colormaps["Greys"].with_extremes(under=_HIDDEN), vmin=1, vmax=2)
+    picture = axes.imshow(image, origin="lower", cmap="RdBu_r" if low == -high else "viridis", norm=scale)
+    axes.set_axis_off()
+    bar = axes.figure.colorbar(picture, cax=axes.inset_axes((0.2, -0.09, 0.6, 0.04)), orientation="horizontal")
+    ticks = scale.inverse(np.linspace(0, 1, 5 if isinstance(scale, AsinhNorm) else 3))
+    bar.set_ticks(list(ticks), labels=[f"{float(f'{tick:.3g}') if abs(tick) > 1e-9 * high else 0:g}" for tick in ticks])
+    bar.minorticks_off()
+    bar.ax.tick_params(labelsize=8)
+    bar.ax.text(1.04, 0.4, pretty_unit(unit), transform=bar.ax.transAxes, va="center", size=8)
+
+
+def map_figure(values: np.ndarray, unit: str, *, centred: bool = True) -> Figure:
+    figure = Figure(figsize=(4.6, 2.8 if values.ndim == 1 else 4.2))
+    draw_map(figure.add_axes((0.01, 0.15, 0.98, 0.84)), values, unit, colour_scale(values, centred=centred))
+    return figure
+
+
+def comparison_figure(rows: Mapping[str, tuple[list[np.ndarray], str]]) -> Figure:
+    """Truth, estimate and difference. Each row is titled by its key, and holds those three previews and their unit."""
+    figure = Figure(figsize=(12, 2.75 * len(rows)))
+    grid = figure.subplots(len(rows), 3, squeeze=False)
+    figure.subplots_adjust(0.01, 0.17 / len(rows), 0.99, 1 - 0.12 / len(rows), 0.03, 0.4)
+    headings = ("truth", "estimate, filled in under the mask", "difference outside the mask")
+    for panels, (title, (maps, unit)) in zip(grid, rows.items(), strict=True):
+        for axes, values, like, heading in zip(panels, maps, (0, 0, 2), headings, strict=True):
+            draw_map(axes, values, unit, colour_scale(maps[like]))
+            axes.set_title(f"{title}: {heading}", size=10)
+    return figure
+
+
+def convergence_figure(history: np.ndarray, tol: float) -> Figure:
+    axes = _axes("iteration", "estimated error, in posterior σ")
+    axes.semilogy(np.arange(len(history)), history, marker="." if len(history) < 80 else None)
+    axes.axhline(tol, color="k", linestyle=":", label=f"tolerance, {tol:g}")
+    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    return _finished(axes)
+
+
+def spectrum_figure(power: Power, unit: str) -> Figure:
+    """D_l of a solution against its prior's."""
+    axes = _spectrum_axes(unit)
+    for row, found in enumerate(power.solution):
+        prefix = f"{SPECTRA[row]} " if len(power.solution) > 1 else ""
+        _plot_power(axes, power.ell, found, color=f"C{row}", linewidth=1, label=f"{prefix}solution")
+        if power.prior is not None:
+            _plot_power(axes, power.ell, power.prior[row], color=f"C{row}", linestyle="--", label=f"{prefix}prior")
+    low, high = axes.get_ylim()
+    axes.set_ylim(max(low, 1e-9 * high), high)  # past the beam, a solution's power falls without end
+    return _finished(axes)
+
+
+def _spectrum_axes(unit: str) -> Axes:
+    axes = _axes("multipole ℓ", f"ℓ(ℓ+1)Cℓ / 2π, ({pretty_unit(unit)})²")
+    axes.set(xscale="log", yscale="log")
+    return axes
+
+
+def _plot_power(axes: Axes, ell: np.ndarray, cl: np.ndarray, **style: Any) -> None:
+    shown = (ell >= 2) & (cl > 0) & np.isfinite(cl)
+    if shown.any():
+        axes.plot(ell[shown], (ell * (ell + 1) / (2 * np.pi))[shown] * cl[shown], **style)
+
+
+def _axes(horizontal: str, vertical: str) -> Axes:
+    axes = Figure(figsize=_PLOT_SIZE, layout="constrained").subplots()
+    axes.set_xlabel(horizontal, size=9)
+    axes.set_ylabel(vertical, size=9)
+    axes.tick_params(which="both", labelsize=8)
+    axes.spines[["top", "right"]].set_visible(False)
+    return axes
+
+
+def _finished(axes: Axes) -> Figure:
+    count = len(axes.get_legend_handles_labels()[1])
+    if count:
+        axes.legend(fontsize=8, frameon=False, ncols=3 if count > 4 else 1)
+    assert isinstance(axes.figure, Figure)
+    return axes.figure

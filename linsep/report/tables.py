@@ -1,0 +1,152 @@
+"""Tables of plain text, which the terminal and the page both show."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, fields, is_dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+
+if TYPE_CHECKING:
+    from ..model.band import Band
+    from ..model.component import Component
+    from ..problem import Problem
+    from ..solution import ChiSquared
+    from ..system import Observation
+
+Amplitudes = Mapping[str, Mapping[str, float]]
+
+
+@dataclass(frozen=True)
+class Table:
+    title: str
+    headings: Sequence[str]
+    rows: Sequence[Sequence[str]]
+
+
+def listed(words: Iterable[str]) -> str:
+    *others, last = words
+    return f"{', '.join(others)} and {last}" if others else last
+
+
+def pretty_unit(unit: str) -> str:
+    return unit.replace("uK", "µK")
+
+
+def with_error(value: float, error: float | None) -> str:
+    """A value to the precision that its error deserves."""
+    if not error or not np.isfinite(error):
+        return f"{value:.4g}"
+    digits = 1 - int(np.floor(np.log10(error)))
+    if not -4 < digits < 7:
+        return f"{value:.4g} ± {error:.2g}"
+    return f"{value:.{max(digits, 0)}f} ± {error:.{max(digits, 0)}f}"
+
+
+def bands_table(problem: Problem, units: Mapping[str, str]) -> Table:
+    """`units` are those that the bands' files were read in."""
+    rows = [
+        (
+            seen.name,
+            f"{seen.band.frequency:g}" + ("" if _is_single_frequency(seen.band) else " (bandpass)"),
+            seen.stokes,
+            _grid(seen.band),
+            pretty_unit(units[seen.name]),
+            f"{seen.sky_fraction:.1%}",
+            f"{_typical_noise(seen):.3g}",
+            _beam(seen.band),
+        )
+        for seen in problem.observations
+    ]
+    return Table("Bands", ("band", "GHz", "Stokes", "grid", "read as", "seen", "noise, µK_CMB", "beam"), rows)
+
+
+def components_table(problem: Problem, learnt: Sequence[str] = ()) -> Table:
+    rows = [
+        (
+            component.name,
+            _sed(component.sed),
+            amplitude_unit(component),
+            component.stokes or "",
+            str(problem.lmax[component.name]),
+            "learnt by evidence" if component.name in learnt else _prior(component),
+        )
+        for component in problem.components
+    ]
+    return Table("Components", ("component", "SED", "amplitude", "Stokes", "lmax", "prior"), rows)
+
+
+def mixing_table(problem: Problem) -> Table:
+    rows = [
+        (seen.name, *(f"{value:.4g}" for value in row))
+        for seen, row in zip(problem.observations, problem.mixing_matrix, strict=True)
+    ]
+    names = (component.name for component in problem.components)
+    return Table("Mixing matrix, in µK_CMB per unit amplitude", ("band", *names), rows)
+
+
+def fit_table(fits: Mapping[str, ChiSquared], poor: Sequence[str]) -> Table:
+    rows = [
+        (name, f"{fit.value:,.0f}", f"{fit.count:,}", f"{fit.reduced:.3f}", "too high" if name in poor else "")
+        for name, fit in fits.items()
+    ]
+    return Table("χ² by band", ("band", "χ²", "data", "χ² per datum", ""), rows)
+
+
+def amplitudes_table(amplitudes: Amplitudes, errors: Amplitudes) -> Table:
+    names = list(dict.fromkeys(name for fitted in amplitudes.values() for name in fitted))
+    rows = [
+        (band, *(with_error(fitted[name], errors.get(band, {}).get(name)) if name in fitted else "" for name in names))
+        for band, fitted in amplitudes.items()
+    ]
+    return Table("Fitted offsets (µK_CMB) and templates (µK_CMB per unit of the template)", ("band", *names), rows)
+
+
+def amplitude_unit(component: Component) -> str:
+    pivot = getattr(component.sed, "pivot", None)
+    return pretty_unit(component.unit) + (f" at {pivot:g} GHz" if pivot else "")
+
+
+def _is_single_frequency(band: Band) -> bool:
+    return band.bandpass is None or np.ptp(band.bandpass.frequencies) < 1e-4 * band.frequency
+
+
+def _grid(band: Band) -> str:
+    if band.pixel_size is not None:
+        return f"{band.shape[0]}×{band.shape[1]} of {band.pixel_size:.3g}′"
+    return f"nside {round((band.shape[-1] / 12) ** 0.5)}"
+
+
+def _typical_noise(observation: Observation) -> float:
+    """The rms of a pixel of mean weight."""
+    weights, pixels = observation.noise.weights[0], observation.geometry.pixels
+    total = pixels.ranks.sum(np.array([weights.sum(dtype=float), np.count_nonzero(weights)]))
+    return float(np.sqrt(total[1] / total[0])) if total[0] else np.nan
+
+
+def _beam(band: Band) -> str:
+    beam = "table" if band.beam is not None else f"{band.fwhm:.4g}′" if band.fwhm else ""
+    return " + ".join(filter(None, (beam, "pixel" if band.has_pixel_window else ""))) or "none"
+
+
+def _sed(sed: Any) -> str:
+    if not is_dataclass(sed):
+        return "given per band"
+    symbols = {"beta": "β", "temperature": "T"}
+    values = {symbols[field.name]: getattr(sed, field.name) for field in fields(sed) if field.name in symbols}
+    shown = (f"{symbol} map" if np.ndim(value) else f"{symbol} = {value:g}" for symbol, value in values.items())
+    return ", ".join([type(sed).__name__, *shown])
+
+
+def _prior(component: Component) -> str:
+    prior, text = component.prior, "flat"
+    if isinstance(prior, EntropyPrior):
+        text = f"entropy, m = {prior.m:g}, α = {prior.alpha or 2 * prior.m:.3g}"
+    elif isinstance(prior, HarmonicPrior | LaplacianPrior):
+        theta = "/".join(f"{value:.3g}" for value in np.ravel(prior.theta or 0))
+        text = "harmonic" if isinstance(prior, HarmonicPrior) else "Laplacian"
+        text += "" if theta == "1" else f", θ = {theta}"
+    return text + (", template" if component.template else "") + ("" if component.mean is None else ", mean")
