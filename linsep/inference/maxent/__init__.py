@@ -1,0 +1,5 @@
+"""Maximum entropy on hidden images, and its Bayesian α."""
+
+from .newton import NewtonSolver
+
+__all__ = ["NewtonSolver"]

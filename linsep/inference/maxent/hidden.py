@@ -1,0 +1,61 @@
+"""The hidden image of one component, and its positive and negative entropy (Hobson et al. 1998)."""
+
+from __future__ import annotations
+
+import numpy as np
+
+from ...model.priors import EntropyPrior
+from ...operators.base import Diagonal
+from ...operators.harmonic import PerDegree
+from ...system import HarmonicSystem
+from ...system.variation import quadrature_grid
+
+# Rings of the sphere's hidden grid per multipole. One is enough for exact quadrature, but a source that falls between
+# so few points is not sparse on them.
+OVERSAMPLING = 1.5
+
+
+class HiddenImage:
+    """s = C^½ Q u, where the rows of Q are orthonormal, so that white u gives s the spectrum C.
+
+    The entropy is an integral, so a pixel counts by its area a relative to the mean. The unknowns are u = √a h.
+
+    Attributes:
+        field: The component's place among the system's fields.
+        alpha: The weight of the entropy.
+        held: The table of the modes that come from the image. Free modes are solved for directly.
+        root, inverse_root: The tables of C^½ and C^-½ on those modes.
+        analysis: Q, with zeros on the modes that are not `held`.
+    """
+
+    def __init__(self, system: HarmonicSystem, name: str, prior: EntropyPrior) -> None:
+        (self.field,) = system.indices(name)
+        self.name, self.m, lmax = name, prior.m, system.fields[self.field].lmax
+        self.alpha = 2 * prior.m if prior.alpha is None else prior.alpha
+        self.held = system.prior.held[:, self.field]
+        # The system holds the Gaussian limit, C 2m/α.
+        limit = np.where(self.held, system.prior.covariance[:, self.field, self.field], 0)
+        self.root = np.sqrt(limit * self.alpha / (2 * self.m))
+        self.inverse_root = np.divide(1, self.root, out=np.zeros_like(self.root), where=self.held)
+        grid, areas = quadrature_grid(system.geometry, int(2 * OVERSAMPLING * lmax))
+        self.space, transform = grid.pixels, grid.synthesis(lmax)
+        self._scale = np.sqrt(areas / grid.pixel_area)
+        weighted = transform.T @ Diagonal(self.space, np.sqrt(areas))
+        self.analysis = PerDegree(self.held.astype(float), transform.domain) @ weighted
+
+    def entropy(self, u: np.ndarray) -> float:
+        """𝒮 = Σ a [ψ − 2m − h asinh(h/2m)], in a form that keeps its digits when h ≪ m."""
+        h = u / self._scale
+        return self.space.dot(u * self._scale, h / (self.psi(u) + 2 * self.m) - np.arcsinh(h / (2 * self.m)))
+
+    def slope(self, u: np.ndarray) -> np.ndarray:
+        """−∇𝒮."""
+        return self._scale * np.arcsinh(u / (2 * self.m * self._scale))
+
+    def psi(self, u: np.ndarray) -> np.ndarray:
+        """ψ = √(h² + 4m²). The Hessian of −𝒮 is diag(1/ψ)."""
+        return np.sqrt((u / self._scale) ** 2 + 4 * self.m**2)
+
+    def stride(self, u: np.ndarray, step: np.ndarray) -> float:
+        """The largest |δh|/ψ, which bounds the relative change of the Hessian over a step."""
+        return float(self.space.ranks.max(np.max(np.abs(step) / (self._scale * self.psi(u)), initial=0)))

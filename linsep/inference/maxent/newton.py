@@ -1,0 +1,147 @@
+"""Newton-CG with a line search for the maximum-entropy images."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+import scipy.optimize
+
+from ...errors import ConvergenceError, InputError
+from ...solvers.cg import DEFAULT_MAXITER, CGResult, Progress
+from ...system import HarmonicSystem
+from .energy import Energy
+from .hessian import HessianSolvers
+
+if TYPE_CHECKING:
+    from ...problem import Problem
+
+# The tolerance is a distance in the Hessian's norm, so the last step may change the Hessian by this share at most.
+LAST_STRIDE = 0.3
+# CG gives up a Newton step once its last few iterations gained less than these shares of what all of them gained,
+# and of the squared error that the entropy's own curvature will leave anyway.
+RECENT = 3
+SHARE_OF_GAIN = 0.01
+SHARE_OF_REMAINDER = 0.01
+LONGEST_STEP = 64.0
+MOST_STEPS = 200
+
+
+class _GoodEnoughError(Exception):
+    """Stops CG short of its tolerance."""
+
+
+class NewtonSolver:
+    """Minimises E for a problem with entropy priors. Its `solve` stands in for that of `ConjugateGradient`.
+
+    Attributes:
+        z: The unknowns of `energy`, as the last solve left them.
+        steps: The Newton steps of the last solve.
+    """
+
+    def __init__(self, problem: Problem) -> None:
+        assert isinstance(problem.system, HarmonicSystem)
+        self.energy = Energy(problem.system, problem.components)
+        self.solvers = HessianSolvers(self.energy, problem.solver_for)
+        self.z, self.steps = self.energy.space.zeros(), 0
+        self._history: list[float] = []
+
+    def solve(
+        self,
+        rhs: np.ndarray,
+        tol: float = 0.1,
+        maxiter: int | None = None,
+        *,
+        start: np.ndarray | None = None,
+        progress: Callable[[Progress], None] | None = None,
+    ) -> CGResult:
+        """Go on from `z`, or from the components `start`, until the Newton decrement is below `tol`.
+
+        `maxiter` and the result's `iterations` count the CG iterations of all Newton steps together.
+
+        Raises:
+            ConvergenceError: With the last `CGResult` in its `last`.
+        """
+        limit = DEFAULT_MAXITER if maxiter is None else maxiter
+        if limit < 0:
+            raise InputError(f"maxiter cannot be negative; got {maxiter}")
+        if start is not None:
+            self.z = self.energy.unknowns(start)
+        pull, self._history = self.energy.pull(rhs), [np.inf]
+        try:
+            for self.steps in range(1, MOST_STEPS + 1):
+                if self._step(pull, tol, limit, progress):
+                    return self._result(True)
+            raise ConvergenceError(f"no convergence in {MOST_STEPS} Newton steps; a larger m makes the entropy milder")
+        except ConvergenceError as failure:
+            failure.last = self._result(False)
+            raise
+
+    def _result(self, converged: bool) -> CGResult:
+        history = np.array(self._history)
+        return CGResult(self.energy.sky(self.z), len(history) - 1, float(history[-1]), history, converged)
+
+    def _step(self, pull: np.ndarray, tol: float, limit: int, progress: Callable[[Progress], None] | None) -> bool:
+        """Take one Newton step, and say whether it ended within `tol` of the minimum."""
+        energy, history, z = self.energy, self._history, self.z
+        descent, curvatures = energy.descent(z, pull), energy.curvatures(z)
+        done, gains, step = len(history) - 1, [], energy.space.zeros()
+
+        def watch(now: Progress) -> None:
+            nonlocal step
+            step, remainder = now.x, self._remainder(now.x, curvatures)
+            gains.append(energy.space.dot(descent, step))  # ‖step‖²_H
+            history[done + now.iteration :] = [now.error + remainder]
+            if progress is not None and (now.iteration or not done):
+                progress(Progress(len(history) - 1, history[-1], tol, energy.sky(z + step)))
+            if now.error <= now.tol:
+                return
+            if len(history) > limit:
+                self._search(step, gains[-1])
+                raise ConvergenceError(
+                    f"no convergence in {limit} iterations: the error is about {history[-1]:.3g}, not {tol:.3g}"
+                )
+            recent = gains[-1] - gains[-1 - RECENT] if len(gains) > RECENT else np.inf
+            if remainder > tol / 2 and recent < min(SHARE_OF_GAIN * gains[-1], SHARE_OF_REMAINDER * remainder**2):
+                raise _GoodEnoughError
+
+        # An error of √(2αm) is what can move one dark pixel by its ψ, and the stride must not hide in it.
+        goal = np.clip(min((2 * image.alpha * image.m) ** 0.5 for image in energy.images), tol / 200, tol / 2)
+        try:
+            linear = self.solvers(curvatures).solve(descent, goal, limit + 1, progress=watch).error
+        except _GoodEnoughError:
+            linear = np.inf
+        # The gradient after a full step is CG's residual plus the remainder.
+        stride = max(image.stride(u, change) for image, u, change in energy.each(z, step))
+        error = (linear + self._remainder(step, curvatures)) * (1 + stride) ** 0.5
+        if stride <= LAST_STRIDE and error <= tol:
+            self.z, history[-1] = z + step, error
+            return True
+        self._search(step, gains[-1])
+        return False
+
+    def _excess(self, step: np.ndarray) -> list[np.ndarray]:
+        """For each image, the part of the gradient at z + `step` that the Hessian at z does not foresee."""
+        return [
+            image.alpha * (image.slope(u + change) - image.slope(u) - change / image.psi(u))
+            for image, u, change in self.energy.each(self.z, step)
+        ]
+
+    def _remainder(self, step: np.ndarray, curvatures: list[np.ndarray]) -> float:
+        """A bound on the Newton decrement that this excess causes, since the Hessian exceeds diag(α/ψ)."""
+        parts = zip(self.energy.images, self._excess(step), curvatures, strict=True)
+        return float(sum(image.space.dot(excess, excess / d) for image, excess, d in parts)) ** 0.5
+
+    def _search(self, step: np.ndarray, gain: float) -> None:
+        """Move z to the minimum of E along `step`. That takes no transform, for CG's steps obey δᵀHδ = −δᵀ∇E."""
+
+        def slope(length: float) -> float:
+            parts = zip(self.energy.each(step), self._excess(length * step), strict=True)
+            return (length - 1) * gain + sum(image.space.dot(change, excess) for (image, change), excess in parts)
+
+        if gain > 0:
+            far = 1.0
+            while (short := slope(far) < 0) and far < LONGEST_STEP:
+                far *= 2
+            self.z = self.z + step * (far if short else scipy.optimize.brentq(slope, 0, far, rtol=1e-6))
