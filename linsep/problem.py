@@ -156,7 +156,9 @@ class Problem:
             return Solution(problem=self, tol=tol, seconds=time.perf_counter() - began, data=data, **vars(result))
 
         def iterate(start: np.ndarray | None, progress: Callable[[Progress], None] | None) -> CGResult:
-            return self._method(method)(rhs, tol, maxiter, start=start, progress=progress)
+            result = self._method(method)(rhs, tol, maxiter, start=start, progress=progress)
+            # Groups repeat the solve, but may round differently, and must all go on from the same bits.
+            return self.groups.across.broadcast(result)
 
         try:
             if checkpoint is None:

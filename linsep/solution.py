@@ -61,9 +61,14 @@ class Solution:
         """Each component's coefficients in healpy's order, to its lmax, with no beam; (T, E, B) if polarised."""
         return _Coefficients(self)
 
-    def map(self, name: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
-        """A component's RING map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin. A patch keeps its shape."""
-        return self.system.map(self.x, name, nside, fwhm)
+    def map(
+        self, name: str, nside: int | None = None, fwhm: float | None = None, *, root: int | None = None
+    ) -> np.ndarray:
+        """A component's RING map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin. A patch keeps its shape.
+
+        Under MPI, `root` is the rank of each group that needs the map; the others may get an empty array.
+        """
+        return self.system.join(self.system.map_share(self.x, name, nside, fwhm), nside, root)
 
     def inverse_filtered(self, name: str) -> np.ndarray:
         """C⁻¹(s − μ) as alm: the inverse-variance filtered field that lensing estimators start from."""
@@ -91,14 +96,14 @@ class Solution:
         ]
         return rows[0].copy() if len(rows) == 1 else np.array(rows)
 
-    def residual(self, band: str | int) -> np.ndarray:
+    def residual(self, band: str | int, *, root: int | None = None) -> np.ndarray:
         """A band's data less the model, offsets and templates, in µK_CMB. `band` is its name or its index."""
         index = self.problem.band_index(band)
         observation = self.system.observations[index]
         (residual,) = self._residuals([index])
         if isinstance(observation.noise, MarginalisedNoise):
             residual = observation.noise.remove(residual)
-        return observation.as_map(residual)
+        return observation.as_map(residual, root)
 
     def _residuals(self, bands: Sequence[int]) -> Iterator[np.ndarray]:
         for index, model in zip(bands, self.system.predict(self.x, bands), strict=True):

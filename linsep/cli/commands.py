@@ -57,11 +57,11 @@ def sample(job: Job, count: int | None) -> None:
             def keep(index: int, draw: Solution) -> None:
                 task.count(index + 1, options.count)
                 for name in draw.alm if options.keep_draws else ():
-                    values = draw.map(name, nside=output.nside, fwhm=output.fwhm)
+                    values = draw.map(name, nside=output.nside, fwhm=output.fwhm, root=0)
                     show = None if index else (examples, name)
                     results.component_map(draw, name, kinds[index], values, cards={"DRAW": (index, "")}, show=show)
 
-            errors = draws.error_maps(nside=output.nside, fwhm=output.fwhm, each=keep)
+            errors = draws.error_maps(nside=output.nside, fwhm=output.fwhm, each=keep, root=0)
         cards = {"NDRAWS": (options.count, "draws behind this standard deviation")}
         for name in list(errors):
             results.component_map(draws.mean, name, "error", errors.pop(name), cards=cards, show=(section, name))
@@ -132,7 +132,7 @@ def indices(job: Job, names: list[str] | None, method: str | None) -> None:
 
 def _solve_options(job: Job, results: Results) -> dict[str, Any]:
     solve = job.settings.solve
-    options = {"tol": solve.tol, "maxiter": solve.maxiter, "method": solve.method}
+    options: dict[str, Any] = {"tol": solve.tol, "maxiter": solve.maxiter, "method": solve.method}
     if solve.checkpoint:
         options |= {"checkpoint": results.checkpoint, "checkpoint_interval": solve.checkpoint_interval}
     return options

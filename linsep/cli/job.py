@@ -1,7 +1,7 @@
 """A run file turned into a Problem: the start that `check`, `solve`, `sample`, `evidence` and `indices` share."""
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +13,7 @@ from ..problem import Problem
 from ..report import tables
 from ..report.tables import Table
 from ..resources import GIB
+from ..system.shares import read_in_turn
 from .session import Session
 
 
@@ -43,17 +44,20 @@ class Job:
 
     @cached_property
     def problem(self) -> Problem:
-        bands: list[Band] = []
         with self.terminal.task("Reading the bands") as task:
-            for name, read in self._readers.items():
-                task.update(name, len(bands) / len(self._readers))
-                bands.append(read())
+
+            def read(index: int, name: str) -> Band:
+                task.update(name, index / len(self._readers))
+                return self._readers[name]()
+
+            bands = read_in_turn([partial(read, *entry) for entry in enumerate(self._readers)], self.session.ranks)
             task.update("checking", 1.0)
             components, solve = assemble.build_components(self.run, bands), self.settings.solve
             return Problem(
                 bands,
                 components,
                 self.session.comm,
+                groups=solve.groups,
                 preconditioner=solve.preconditioner,
                 padding=solve.padding,
                 memory_limit=solve.memory_limit and solve.memory_limit * GIB,
@@ -73,11 +77,16 @@ class Job:
         cost, threads = problem.estimate_resources(), thread_count()
         workers = f"{threads} thread{'s' * (threads > 1)}" + ("" if comm is None else f" on each of {comm.size} ranks")
         self.terminal.say(
-            f"{problem.system.space.whole_size:,} unknowns. With {workers}, a solve needs memory and time of {cost}."
+            f"{problem.system.space.whole_size:,} unknowns. A solve needs about {_size(cost.memory_bytes)} of the "
+            f"{_size(cost.available_bytes)} of free memory, and roughly {duration(cost.seconds)} with {workers}."
         )
+
+
+def _size(size: int) -> str:
+    return f"{size / GIB:.1f} GiB" if size >= GIB else f"{max(size / 2**20, 1):.0f} MiB"
 
 
 def duration(seconds: float) -> str:
     if seconds < 100:
-        return f"{seconds:.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+        return f"{max(seconds, 0.1):.1f} s" if seconds < 10 else f"{seconds:.0f} s"
     return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"

@@ -2,6 +2,7 @@
 
 import os
 import sys
+import time
 import traceback
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -11,6 +12,8 @@ from ..errors import InputError
 from ..inference.groups import MISSING_MPI
 from ..operators import threads
 from ..operators.ranks import Ranks, abort_at_exit, launched_as
+
+GRACE = 2.0  # seconds in which the first rank tidies up after an interrupt, before another ends the job
 
 
 @contextmanager
@@ -35,6 +38,7 @@ def launch(report: Callable[[Exception], int], *, required: bool = False) -> Ite
         raise SystemExit(_report_once(error, ranks, report)) from None
     except BaseException as stop:
         if ranks.size > 1:
+            time.sleep(GRACE * (ranks.rank > 0))
             abort_at_exit(130 if isinstance(stop, KeyboardInterrupt) else getattr(stop, "code", 0) or 0)
         raise
 

@@ -17,6 +17,7 @@ from ..errors import ConvergenceError, InputError
 from ..io import fits_output
 from ..io.assemble import band_file
 from ..io.atomic import atomic_write
+from ..io.files import naming
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder, file_stems
 from ..model.band import STOKES_BY_ROWS
@@ -70,9 +71,10 @@ class Results:
         try:
             if self.job.request.restart and self.folder is not None:
                 self.checkpoint.unlink(missing_ok=True)
-            size = self._size(extra_maps)
+            self.job.session.ranks.collect(None)  # no rank looks for a checkpoint before that one is gone
             if self.folder is not None:
-                self.folder.reserve(size)
+                self.folder.reserve(self._size(extra_maps))
+            self._try_output_options()
             self.job.announce_cost()
             yield
         except BaseException as error:
@@ -162,7 +164,7 @@ class Results:
             name = component.name
             pivot = getattr(component.sed, "pivot", None)
             caption = name + (f" at {pivot:g} GHz" if pivot else "")
-            values = solution.map(name, nside=options.nside, fwhm=options.fwhm)
+            values = solution.map(name, nside=options.nside, fwhm=options.fwhm, root=0)
             self.component_map(solution, name, "map", values, show=(maps, caption))
             del values
             if not self._is_patch:
@@ -178,7 +180,7 @@ class Results:
     def _residuals(self, solution: Solution) -> Section:
         section = Section("Residuals", "Each band's data less the model. A good fit leaves only noise.")
         for band in solution.problem.bands:
-            values = solution.residual(band.label)
+            values = solution.residual(band.label, root=0)
             if self.folder is None:
                 continue
             if self._options.residuals:
@@ -255,7 +257,7 @@ class Results:
     def _component_cards(self, solution: Solution, component: Component) -> Cards:
         sed, prior = component.sed, component.prior
         scalars = {name: getattr(sed, name, None) for name in ("beta", "temperature")}
-        scalars = {name: "map" if np.ndim(value) else value for name, value in scalars.items()}
+        scalars = {name: "map" if isinstance(value, np.ndarray) else value for name, value in scalars.items()}
         theta = getattr(prior, "theta", None)
         return {
             "COMPNAME": (component.name, "component"),
@@ -330,6 +332,13 @@ class Results:
         with atomic_write(self.path / FAILURE_REPORT) as stream:
             stream.write(self._page([finding], [_convergence(error.last)]).encode())
         error.add_note(f"{self.path / FAILURE_REPORT} shows how the error fell.")
+
+    def _try_output_options(self) -> None:
+        """A grid or beam that the maps cannot have is refused now, and not after the solve."""
+        system, options = self.job.problem.system, self._options
+        if options.nside or options.fwhm:
+            with naming("[output]"):
+                system.map(system.space.zeros(), self.job.problem.components[0].name, options.nside, options.fwhm)
 
     def _size(self, extra_maps: int) -> int:
         """About how many bytes the results take."""

@@ -95,10 +95,12 @@ class Draws(Sequence["Solution"]):
         nside: int | None = None,
         fwhm: float | None = None,
         each: Callable[[int, Solution], None] | None = None,
+        *,
+        root: int | None = None,
     ) -> dict[str, np.ndarray]:
         """The posterior standard deviation in each pixel, good to 1/√(2 count), for several components in one go.
 
-        `each(index, draw)` is called with every draw on the way, on every rank.
+        `each(index, draw)` is called with every draw on the way, on every rank. `root` is as in `Solution.map`.
         """
         system, groups = self.mean.system, self.mean.problem.groups
         names = list(self.mean.alm) if names is None else names
@@ -108,7 +110,7 @@ class Draws(Sequence["Solution"]):
 
         def add(fluctuation: np.ndarray) -> None:
             for name in names:
-                deviation = system.map(fluctuation, name, nside, fwhm)
+                deviation = system.map_share(fluctuation, name, nside, fwhm)
                 # Undetermined pixels keep their mark, which is NaN or hugely negative.
                 squares[name] = np.where(deviation > -1e20, squares[name] + deviation**2 / self._count, deviation)
 
@@ -124,7 +126,7 @@ class Draws(Sequence["Solution"]):
         for name, total in squares.items():
             total = np.zeros(groups.across.broadcast(np.shape(total))) + total  # a group may have had no draw
             total = np.maximum(groups.across.sum(total), UNSEEN)
-            squares[name] = np.sqrt(total, out=total, where=total > 0)
+            squares[name] = system.join(np.sqrt(total, out=total, where=total > 0), nside, root)
         return squares
 
     def error_map(self, name: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:

@@ -25,11 +25,11 @@ _apart: set[Ranks] = set()  # ranks whose groups are now at work on different it
 
 
 def collective(method: Method) -> Method:
-    """Make a method of an object with `groups` raise an error of any rank on all the ranks of its group."""
+    """Make a method of an object with `groups` raise an error of any rank on all of them."""
 
     @wraps(method)
     def guarded(self: Any, *arguments: Any, **options: Any) -> Any:
-        with self.groups.within.together():
+        with self.groups.together():
             return method(self, *arguments, **options)
 
     return cast(Method, guarded)

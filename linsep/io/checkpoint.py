@@ -60,8 +60,16 @@ class Checkpoint:
 
     def load(self) -> SavedState | None:
         """The saved state, or None if there is no file."""
-        if not self.space.ranks.collect(self.path.exists())[0]:
+        ranks = self.space.ranks
+        if not ranks.collect(self.path.exists())[0]:
             return None
+        with ranks.together():
+            whole, *rest = self._read() if ranks.rank == 0 else (None,)
+        state = SavedState(self.space.zeros(), *ranks.broadcast(rest))
+        self.space.scatter(whole, state.x)
+        return state
+
+    def _read(self) -> tuple[np.ndarray, np.ndarray, float, float]:
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as stored:
                 self._check(stored)
@@ -73,7 +81,7 @@ class Checkpoint:
         if x.shape != (self.space.whole_size,) or not np.isfinite(x).all():
             raise self._refusal("is damaged")
         log.info("resuming from %s after %d iterations", self.path, len(history) - 1)
-        return SavedState(self.space.share(x), history, float(lowest), float(best_reduction))
+        return x, history, float(lowest), float(best_reduction)
 
     def _check(self, stored: np.lib.npyio.NpzFile) -> None:
         if (version := int(stored["format_version"])) != FORMAT_VERSION:

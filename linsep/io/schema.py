@@ -144,7 +144,7 @@ def _noise_form(value: Any) -> str:
 
 def _spectrum_form(value: Any) -> str:
     if isinstance(value, dict):
-        return "<power law>" if value.keys() & PowerLawSpectrum.model_fields.keys() else "<table>"
+        return "<table>" if value.keys() & SpectrumFile.model_fields.keys() or nearest("file", value) else "<power law>"
     return "<power law>" if isinstance(value, PowerLawSpectrum) else _name_or_table(value)
 
 
@@ -275,6 +275,8 @@ class SolveSection(Section):
     preconditioner: Text = "auto"
     padding: Whole | None = None
     threads: Count | None = None
+    groups: Count = 1
+    groups: Count = 1
     memory_limit: Positive | None = None
     seed: Whole = 0
     checkpoint: bool = True

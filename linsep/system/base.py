@@ -120,6 +120,13 @@ class System(ABC):
     def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
         """The component's whole map, as users hold it, smoothed by a Gaussian of `fwhm` arcmin."""
 
+    def map_share(self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None) -> np.ndarray:
+        """This rank's pixels of `map`, which `join` puts together. A system that is not spread has them all."""
+        return self.map(x, component, nside, fwhm)
+
+    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
+        return share
+
     @abstractmethod
     def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
         """The component's power per degree: one row, or the rows TT, EE, BB and TE."""

@@ -17,7 +17,7 @@ from ..operators.spaces import ProductSpace
 from . import spectra
 from .base import Field, System
 from .mixing import mixing_matrix
-from .observation import Observation
+from .observation import Observation, whole_maps
 from .prior_maps import prior_terms
 from .variation import Deviation, add_variation, find_deviations
 
@@ -143,14 +143,19 @@ class HarmonicSystem(System):
         return alm[0] if len(alm) == 1 else np.array(alm)
 
     def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+        return self.join(self.map_share(x, component, nside, fwhm), nside)
+
+    def map_share(self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None) -> np.ndarray:
         rows, lmax = self._stack(x, component)
         stokes, grid = "IQU" if len(rows) == 3 else "I", output_grid(self.geometry, nside, fwhm)
         transform = grid.synthesis(lmax, stokes)
         if fwhm:
             beams = np.column_stack([grid.gaussian(fwhm, lmax, 2 * (kind != "T")) for kind in FIELDS[stokes]])
             transform = transform @ PerDegree(beams[:, :, None] * np.eye(len(rows)), transform.domain)
-        maps = [grid.to_map(row) for row in grid.maps(stokes).split(transform.apply(np.concatenate(rows)))]
-        return maps[0] if len(maps) == 1 else np.array(maps)
+        return transform.apply(np.concatenate(rows)).reshape(len(rows), grid.pixels.size)
+
+    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
+        return whole_maps(output_grid(self.geometry, nside, None), share, root)
 
     def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
         rows, lmax = self._stack(x, component)

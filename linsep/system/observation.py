@@ -89,11 +89,10 @@ class Observation:
             raise self.band.error(f"the {what} has {holes} NaN, infinite or UNSEEN values outside the band's mask")
         return np.multiply(rows, self.maps.scale, out=np.zeros(seen.shape), where=seen).reshape(-1)
 
-    def as_map(self, vector: np.ndarray) -> np.ndarray:
+    def as_map(self, vector: np.ndarray, root: int | None = None) -> np.ndarray:
         """Whole RING maps, with UNSEEN (NaN on a patch) where there is no weight."""
-        rows = np.where(self.seen, vector.reshape(len(self.stokes), -1), blank(self.geometry))
-        maps = [self.geometry.to_map(row) for row in rows]
-        return maps[0] if len(maps) == 1 else np.array(maps)
+        rows = np.where(self.seen, vector.reshape(self.noise.weights.shape), blank(self.geometry))
+        return whole_maps(self.geometry, rows, root)
 
     def transfer(self, lmax: int) -> np.ndarray:
         """The table (degree, field) of the beam times the pixel window."""
@@ -129,6 +128,13 @@ class Observation:
                     "so its amplitude is undetermined; drop it or fit fewer `offsets`"
                 )
         return replace(self, noise=noise, template_names=tuple(names))
+
+
+def whole_maps(geometry: Geometry, rows: np.ndarray, root: int | None = None) -> np.ndarray:
+    """One map or a stack of them, from this rank's pixels. Given a `root`, the other ranks get empty ones."""
+    is_spread = geometry.pixels.ranks.size > 1
+    maps = [geometry.pixels.gather(row, root) if is_spread else geometry.to_map(row) for row in rows]
+    return maps[0] if len(maps) == 1 else np.array(maps)
 
 
 def blank(geometry: Geometry) -> float:
