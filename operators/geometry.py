@@ -4,7 +4,7 @@ from abc import ABC, abstractmethod
 
 import numpy as np
 
-from .base import Operator
+from .base import Linear, Operator
 from .harmonic import HarmonicSpace
 from .spaces import ProductSpace, Space
 
@@ -71,6 +71,23 @@ class Geometry(ABC):
     def pixel_window(self, lmax: int, spin: int = 0) -> np.ndarray:
         """The table of the average over a pixel. Unless a geometry says otherwise, its pixels are points."""
         return np.ones(self.modes(lmax).degrees)
+
+    @property
+    def halved(self) -> "Geometry":
+        """The grid of the same sky and modes whose pixels are about twice as wide, or this one if there is none."""
+        return self
+
+    def resampler(self, other: "Geometry") -> Linear:
+        """What takes a map to the grid `other`, whose pixels are at most twice as wide, by averaging or repeating."""
+        raise NotImplementedError
+
+    def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        """(pixel, 8): the map `x` around some of this rank's `pixels`, at edges and at corners in turn."""
+        raise NotImplementedError
+
+    def quadrature(self) -> np.ndarray | float:
+        """The weight of each pixel in an integral of a smooth field."""
+        return self.pixel_area
 
     def to_vector(self, maps: np.ndarray) -> np.ndarray:
         """This rank's pixels of users' maps, which fill the last axes. It may be a view."""

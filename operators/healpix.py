@@ -1,15 +1,21 @@
 """The HEALPix grid, in RING order."""
 
+from functools import cached_property
 from math import isqrt
 
 import ducc0
 import numpy as np
 
+from .base import Linear
+from .geometry import Geometry
+from .kernels import kernel
 from .pixel_window import pixel_window
 from .ranks import ALONE, Ranks
 from .sphere import Sphere
+from .threads import over_ranges
 
 LARGEST_NSIDE = 8192
+CHUNK = 1 << 16  # pixels whose numbers are worked out at a time, so that they stay in cache
 
 
 def nside_of(size: int) -> int | None:
@@ -32,3 +38,52 @@ class Healpix(Sphere):
     def nested_index(self) -> np.ndarray:
         """Where each of this rank's pixels lies in a NESTED map."""
         return self.base.ring2nest(self.pixels.indices())
+
+    @cached_property
+    def halved(self) -> "Healpix":
+        return self if self.nside <= 4 else Healpix((self.nside + 1) // 2, self.ranks)
+
+    def resampler(self, other: Geometry) -> Linear:
+        assert isinstance(other, Healpix)
+        offsets = [(0.5, 0.5)] if other.nside >= self.nside else [(x, y) for x in (0.25, 0.75) for y in (0.25, 0.75)]
+        numbers = other.pixels.indices()
+        sources = np.empty((len(offsets), numbers.size), np.int32)
+
+        def locate(start: int, stop: int) -> None:
+            for first in range(start, stop, CHUNK):
+                part = slice(first, min(first + CHUNK, stop))
+                place = other.base.pix2xyf(numbers[part])
+                x, y = place[:, :2].T * (self.nside / other.nside)
+                for row, (along_x, along_y) in zip(
+                    sources, np.multiply(offsets, self.nside / other.nside), strict=True
+                ):
+                    place[:, 0], place[:, 1] = x + along_x, y + along_y
+                    row[part] = self.base.xyf2pix(place)
+
+        over_ranges(locate, numbers.size)
+        reach = 2 * max(self.pixel_area, other.pixel_area) ** 0.5
+
+        def resample(x: np.ndarray) -> np.ndarray:
+            out = np.empty(sources.shape[1], np.float32)
+            over_ranges(_average, out.size, self.around(x, reach, other), sources, out)
+            return out
+
+        return resample
+
+    def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        whole = self.around(x, 3 * self.pixel_area**0.5)
+        numbers = pixels if self.ranks.size == 1 else self.pixels.indices()[pixels]
+        around = self.base.neighbors(numbers) if numbers.size else np.empty((0, 8), int)
+        return whole[np.where(around < 0, numbers[:, None], around)]
+
+    def quadrature(self) -> np.ndarray:
+        return self.ring_quadrature(2 * self.nside)
+
+
+@kernel
+def _average(x: np.ndarray, sources: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    for pixel in range(start, stop):
+        total = 0.0
+        for row in range(len(sources)):
+            total += x[sources[row, pixel]]
+        out[pixel] = total / len(sources)

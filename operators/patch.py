@@ -1,9 +1,11 @@
 """A flat rectangle of square pixels, whose harmonic transform is the DCT-II."""
 
+from functools import cached_property
+
 import numpy as np
 import scipy.fft
 
-from .base import FromFunctions, Operator
+from .base import FromFunctions, Linear, Operator
 from .geometry import ARCMIN, Geometry, gaussian_beam
 from .harmonic import HarmonicSpace
 from .spaces import Space
@@ -91,6 +93,29 @@ class Patch(Geometry):
 
         return FromFunctions(Space("zero levels", count), self.pixels, draw, project)
 
+    @cached_property
+    def halved(self) -> "Patch":
+        return self if min(self.grid) < 8 else _CoarsePatch(self)
+
+    def resampler(self, other: Geometry) -> Linear:
+        assert isinstance(other, Patch)
+        rows, columns = (
+            [((np.arange(new) + offset) * old / new).astype(int) for offset in (0.25, 0.75)]
+            for old, new in zip(self.grid, other.grid, strict=True)
+        )
+
+        def resample(x: np.ndarray) -> np.ndarray:
+            image = x.reshape(self.grid)
+            image = np.add(image[rows[0]], image[rows[1]], dtype=np.float32)
+            return (image[:, columns[0]] + image[:, columns[1]]).reshape(-1) / 4
+
+        return resample
+
+    def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
+        row, column = np.divmod(pixels[:, None], self.grid[1])
+        down, right = np.array([[0, 1, 1, 1, 0, -1, -1, -1], [1, 1, 0, -1, -1, -1, 0, 1]]) + 1
+        return np.pad(x.reshape(self.grid), 1, "edge")[row + down, column + right]
+
     def to_alm(self, x: np.ndarray, lmax: int) -> np.ndarray:
         """The coefficients as an array of the grid's shape, indexed like the DCT."""
         modes = np.zeros(self.grid)
@@ -110,3 +135,20 @@ class Patch(Geometry):
 
     def to_map(self, x: np.ndarray) -> np.ndarray:
         return np.ascontiguousarray(x.reshape(self.grid)[self.inside])
+
+
+class _CoarsePatch(Patch):
+    """The whole grid of a patch in fewer pixels. It has the same modes, as far as it resolves them."""
+
+    def __init__(self, finer: Patch) -> None:
+        self._finer = finer
+        self.shape = self.grid = tuple(scipy.fft.next_fast_len((n + 1) // 2, real=True) for n in finer.grid)
+        self.pixels = Space(f"{self.grid[0]} × {self.grid[1]} cells of a {finer.pixels}", self.grid[0] * self.grid[1])
+        self.pixel_area = finer.pixel_area * finer.pixels.size / self.pixels.size
+        self.lmax = int(0.8 * np.pi / self.pixel_area**0.5)
+
+    def _kept(self, lmax: int) -> np.ndarray:
+        return np.ravel_multi_index(np.divmod(self._finer._kept(lmax), self._finer.grid[1]), self.grid)
+
+    def modes(self, lmax: int) -> HarmonicSpace:
+        return self._finer.modes(lmax)

@@ -85,6 +85,16 @@ class Sphere(Geometry):
                 whole[end - values.size : end] = values
         return whole
 
+    def ring_quadrature(self, lmax: int) -> np.ndarray:
+        """Weights, equal along each ring and near the pixel area, that integrate every m = 0 mode up to `lmax`."""
+        zonal = {"lmax": lmax, "theta": self.theta, "mval": np.zeros(1, np.uint64), "mstart": np.zeros(1, np.uint64)}
+        weights = np.full(len(self.theta), self.pixel_area)
+        for _ in range(4):
+            miss = -ducc0.sht.leg2alm(leg=(weights * self.nphi + 0j)[None, :, None], **zonal)
+            miss[0, 0] += np.sqrt(4 * np.pi)
+            weights += self.pixel_area * ducc0.sht.alm2leg(alm=miss, **zonal).real.ravel()
+        return np.repeat(weights[self.rings].astype(np.float32), self.nphi[self.rings])
+
     def sample(self, values: np.ndarray, lmax: int) -> np.ndarray:
         table = np.zeros((*values.shape[:-1], lmax + 1))
         table[..., : values.shape[-1]] = values[..., : lmax + 1]

@@ -2,13 +2,23 @@
 
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..solvers.cg import ConjugateGradient
 from ..system import HarmonicSystem, PixelSystem, System
-from .blocks import per_degree_blocks
+from ..system.checks import blind_pixels, free_reach
+from .blocks import invert_blocks, per_degree_blocks, uniform_table
+from .coverage import Coverage
+from .harmonic import harmonic_preconditioner
 from .pixel import pixel_solver
+from .uniform import lowest_ell
+from .varying import varying_solver
 
 KINDS = ("auto", "multigrid", "pseudo_inverse", "blocks")
+# What the stop rule assumes of the lowest eigenvalue of MK until it has seen a lower one.
+TYPICAL_LOWEST = 0.3
+FREE_LOWEST = 1e-8
 
 
 class SolverFactory:
@@ -24,4 +34,28 @@ class SolverFactory:
         if isinstance(system, PixelSystem):
             return pixel_solver(system, self.kind, self.cache)
         assert isinstance(system, HarmonicSystem)
-        return ConjugateGradient(system.matrix, per_degree_blocks(system))
+        if system.deviations:
+            return varying_solver(system, self(system.uniform))
+        if self.kind == "blocks":
+            return ConjugateGradient(system.matrix, per_degree_blocks(system), expected_lowest=_unmasked_floor(system))
+        key = ("coverage", *(id(observation.maps) for observation in system.observations))
+        if key not in self.cache:
+            self.cache[key] = Coverage(system.observations, lowest_ell(system))
+        masks = self.kind != "pseudo_inverse"
+        lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
+        preconditioner = harmonic_preconditioner(system, self.cache[key], masks=masks)
+        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest)
+
+
+def _free_floor(system: HarmonicSystem) -> float:
+    """About the lowest eigenvalue of MK that modes without a prior give, if they can gather where no band sees them."""
+    free = free_reach(system) > 2
+    return FREE_LOWEST if free.any() and system.space.ranks.max(blind_pixels(system, free).any()) else np.inf
+
+
+def _unmasked_floor(system: HarmonicSystem) -> float:
+    """The same for a preconditioner that ignores masks: in a mask, K is the prior alone."""
+    if all(system.space.ranks.max((~o.seen).any()) == 0 for o in system.observations):
+        return TYPICAL_LOWEST
+    shares = np.einsum("lij,lji->li", invert_blocks(uniform_table(system)), system.prior.blocks)
+    return float(min(shares[system.prior.held].clip(1e-14).min(initial=TYPICAL_LOWEST), _free_floor(system)))

@@ -1,0 +1,36 @@
+"""Maps on coarser and coarser grids."""
+
+import numpy as np
+
+from ..operators.base import Linear
+from ..operators.geometry import Geometry
+
+RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
+
+
+def pixel_width(grid: Geometry) -> float:
+    return float(grid.pixel_area**0.5)
+
+
+def grid_for(grid: Geometry, lmax: float) -> Geometry:
+    """The coarsest of `grid` and its halvings that resolves `lmax`."""
+    while grid.halved is not grid and lmax * pixel_width(grid.halved) <= RESOLVED:
+        grid = grid.halved
+    return grid
+
+
+class Resampler:
+    """Takes maps from one grid to another, in single precision. It keeps the pixel numbers that it has worked out."""
+
+    def __init__(self) -> None:
+        self._steps: dict[tuple[str, str], Linear] = {}
+
+    def __call__(self, x: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:
+        while source.pixels.label != target.pixels.label:
+            halved = source.halved
+            step = halved if source.pixel_area < halved.pixel_area < 0.999 * target.pixel_area else target
+            key = source.pixels.label, step.pixels.label
+            if key not in self._steps:
+                self._steps[key] = source.resampler(step)
+            x, source = self._steps[key](x), step
+        return x.astype(np.float32, copy=False)

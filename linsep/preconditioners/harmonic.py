@@ -1,0 +1,157 @@
+"""The preconditioner for harmonic unknowns: a pseudo-inverse, and the prior between windows where bands are masked.
+
+    M = G + Σ_terms Z [ Yᵀ ν Y − 1 + Yᵀ W Y F Yᵀ W Y ] Zᵀ,    Z = G L
+
+docs/preconditioner.md derives it.
+"""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from ..operators import kernels
+from ..operators.base import Operator, Symmetric
+from ..operators.geometry import Geometry
+from ..operators.harmonic import PerDegree
+from ..operators.spaces import ProductSpace
+from ..system import HarmonicSystem
+from .channels import Channel, find_channels
+from .conditioning import Conditioned
+from .coverage import Coverage, Region, View, finest_grid, mean_depth
+from .gaps import choose_gaps
+from .grids import Resampler, grid_for
+from .uniform import UniformModel
+from .windows import WINDOWED_SIGNAL, Masked, Windows
+
+WEIGHTED_SIGNAL = 0.03  # weaker modes do not feel uneven noise, and G alone serves them
+GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
+WHITE = 2.0  # the variance, in units of the noise, that a hidden pixel gains besides the windowed prior
+SINGLE_PRECISION_SIGNAL = 1e13  # past this total signal-to-noise, single precision's rounding leaks into the data
+
+
+def harmonic_preconditioner(system: HarmonicSystem, coverage: Coverage, *, masks: bool = True) -> Operator:
+    """M. Without `masks` it is the pseudo-inverse alone, as if the hidden pixels had typical weight."""
+    model, resample = UniformModel(system, coverage), Resampler()
+    kinds = [views for stokes in ("I", "QU") if (views := coverage.of_kind(stokes))]
+    builder = _Builder(model, coverage, resample, masks)
+    table = model.posterior.copy()
+    table[:2] += model.unpinned
+    terms = [builder.term(kinds, table)]
+    terms += [builder.term([lost], None) for lost in (choose_gaps(model, coverage, resample) if masks else ())]
+    total: Operator = PerDegree(table, system.space)
+    for term in filter(None, terms):
+        total = term + total
+    return Conditioned(total, model.costly, system.prior) if model.revived.any() else total
+
+
+class _Builder:
+    def __init__(self, model: UniformModel, coverage: Coverage, resample: Resampler, masks: bool) -> None:
+        self.model, self.coverage, self.resample, self.masks = model, coverage, resample, masks
+
+    def term(self, groups: Sequence[frozenset[View]], table: np.ndarray | None) -> Operator | None:
+        """The correction for the loss of these groups of views, each where all of its views are hidden.
+
+        Given the `table` of G, the term is also the pseudo-inverse, and takes the part that this replaces out of G.
+        """
+        model, weighted = self.model, table is not None
+        covariance = model.without(frozenset().union(*groups))
+        least, end = (WEIGHTED_SIGNAL, WEIGHTED_SIGNAL) if weighted else (GAP_SIGNAL, WINDOWED_SIGNAL)
+        channels = [
+            channel
+            for views in groups
+            for channel in find_channels(model, self.coverage.in_order(views), covariance)
+            if channel.signal.max() > least
+        ]
+        if not channels:
+            return None
+        finest = [finest_grid(channel.views) for channel in channels]
+        ends = [
+            min(max(c.reach(end), int(2 * model.lowest_ell)), g.lmax) for c, g in zip(channels, finest, strict=True)
+        ]
+        grids = [grid_for(grid, lmax) for grid, lmax in zip(finest, ends, strict=True)]
+        regions = [self.coverage.region(frozenset(c.views), self.resample) if self.masks else None for c in channels]
+        noise = [self._noise(*item, weighted) for item in zip(channels, grids, regions, strict=True)]
+        loading = np.concatenate(
+            [c.loading * (model.ell <= lmax)[:, None, None] for c, lmax in zip(channels, ends, strict=True)], axis=2
+        )
+        gain = model.posterior @ loading
+        if table is not None:
+            table -= gain @ gain.mT
+        masked = {
+            index: Masked(channel, grid, region)
+            for index, (channel, grid, region) in enumerate(zip(channels, grids, regions, strict=True))
+            if region is not None and channel.signal.max() > WINDOWED_SIGNAL
+        }
+        windows = None
+        if masked:
+            hidden = np.concatenate([m.channel.loading for m in masked.values()], axis=2)
+            windows = Windows(list(masked.values()), hidden.mT @ covariance @ hidden, model.lowest_ell, self.resample)
+        transforms = [
+            grid.synthesis(lmax, channel.stokes, None if weighted else variance > 0)
+            for channel, grid, lmax, variance in zip(channels, grids, ends, noise, strict=True)
+        ]
+        middle = _ChannelCovariance(transforms, noise, masked, windows)
+        strength = max((model.multiplicity @ m.channel.signal for m in masked.values()), default=0)
+        dtype = np.float32 if strength < SINGLE_PRECISION_SIGNAL else np.float64
+        to_channels = PerDegree(gain.mT, model.system.space, middle.domain, dtype)
+        return to_channels.T @ middle @ to_channels
+
+    def _noise(self, channel: Channel, grid: Geometry, region: Region | None, weighted: bool) -> np.ndarray:
+        """ν times the pixel area."""
+        depth = mean_depth(channel.views, channel.shares(self.model.multiplicity), grid, self.resample)
+        noise = weighted / depth
+        if region is not None:
+            # What a hole adds spills onto the pixels around it, so it must be less where those are deep.
+            hidden, coarse = self.resample(region.clearance > 0, region.grid, grid), grid.halved.halved
+            weight, seen = (self.resample(x, grid, coarse) + 0.02 for x in (depth * (1 - hidden), 1 - hidden))
+            around = self.resample(np.minimum(seen / weight, 3), coarse, grid)
+            noise += hidden * ((weighted + WHITE) * around - noise)
+        noise *= grid.pixel_area
+        return noise
+
+
+class _ChannelCovariance(Symmetric):
+    """Yᵀ (ν + W Y F Yᵀ W) Y, with one outer pair of transforms for both parts."""
+
+    domain: ProductSpace
+
+    def __init__(
+        self, outer: list[Operator], noise: list[np.ndarray], masked: dict[int, Masked], windows: Windows | None
+    ) -> None:
+        super().__init__(ProductSpace(transform.domain for transform in outer))
+        self._outer, self._noise, self._windows = outer, noise, windows
+        self._inner: dict[int, tuple[Operator, np.ndarray, slice]] = {}
+        if windows is not None:
+            assert isinstance(windows.covariance.domain, ProductSpace)
+            parts = zip(masked.items(), windows.lmax, windows.outer, windows.covariance.domain.slices, strict=True)
+            for (index, m), lmax, window, part in parts:
+                self._inner[index] = m.grid.synthesis(lmax, m.channel.stokes, window > 0), window, part
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        fields, maps = self.domain.split(x), {}
+        hidden = np.empty(0 if self._windows is None else self._windows.covariance.domain.size, x.dtype)
+        out = np.empty_like(x)
+        for index, outer in enumerate(self._outer):
+            maps[index] = outer.apply(fields[index])
+            if index in self._inner:
+                inner, window, part = self._inner[index]
+                hidden[part] = inner.apply_adjoint(_weigh(window, maps[index], np.empty_like(maps[index])))
+        if self._windows is not None:
+            hidden = self._windows.covariance.apply(hidden)
+        for index, outer in enumerate(self._outer):
+            total = maps.pop(index)
+            _weigh(self._noise[index], total, total)
+            if index in self._inner:
+                inner, window, part = self._inner[index]
+                field = inner.apply(hidden[part])
+                kernels.combine(total, 1, _weigh(window, field, field), 1)
+                del field
+            out[self.domain.slices[index]] = outer.apply_adjoint(total)
+        return out
+
+
+def _weigh(weights: np.ndarray, maps: np.ndarray, out: np.ndarray) -> np.ndarray:
+    """One map, or Q and U alike, times the weights."""
+    for start in range(0, maps.size, max(weights.size, 1)):
+        kernels.multiply(maps[start : start + weights.size], weights, out[start : start + weights.size])
+    return out

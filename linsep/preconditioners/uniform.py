@@ -1,0 +1,94 @@
+"""The system as it would be if every band had its typical weight everywhere: one small block per degree."""
+
+from collections.abc import Collection
+
+import numpy as np
+
+from ..system import HarmonicSystem
+from ..system.checks import offset_weights
+from .blocks import invert_blocks
+from .coverage import Coverage, View
+
+MOST_REVIVED = 16  # modes per field: l ≤ 3 on the sphere
+WIDEST_LOW_PRIOR = 100.0  # a monopole's or dipole's variance over that of the next degree, as windows see it
+FREE_SIGNAL_TO_NOISE = 1e3  # what windows assume of a field that has no prior at all
+
+
+class UniformModel:
+    """Tables over the system's degrees.
+
+    A field that is confined to the mask has a monopole, and taking that away spreads it over the data. So where a
+    spectrum starts with zeros, these modes are *revived* here, and the caller conditions on their being zero.
+
+    Attributes:
+        response: (degree, row, field), in units of the typical noise.
+        revived, costly: (degree, field): the revived modes, and those of them that the data would notice.
+        posterior: G = (C⁻¹ + T)⁻¹.
+        unpinned: What G gains where bands fit their own offsets.
+    """
+
+    def __init__(self, system: HarmonicSystem, coverage: Coverage) -> None:
+        self.system, self.ell, self.multiplicity = system, system.modes.ell, system.modes.multiplicity
+        self.lowest_ell = lowest_ell(system)
+        typical = {(view.band, view.stokes): view.typical for view in coverage.views}
+        shares = [typical.get((band, "I" if kind == "T" else "QU"), 0) for band, kind in system.rows]
+        self.response = system.blocks * np.sqrt(system.row_weights * shares)[:, None]
+        self._precision = system.prior.blocks.copy()
+        self.revived = np.zeros_like(system.prior.live)
+        variance = self._finite_variance()
+        offsets = offset_weights(system)[:2] > 0
+        for field in self._starting_dead() if any(view.hides_any for view in coverage.views) else ():
+            first = np.argmax(system.prior.live[:, field])
+            self.revived[:first, field] = True
+            self.response[:first, :, field] = self.response[first, :, field]
+            variance[:first, field] = variance[first, field]
+            self._precision[:first, field, field] = 1 / variance[first, field]
+        self.posterior = invert_blocks(self._precision + self.response.mT @ self.response)
+        floor = np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0)
+        floor = np.maximum(floor - np.einsum("lii->li", self._precision), 0)
+        self._bounded = self._precision + floor[:, :, None] * np.eye(len(system.fields))
+        pinning = self.response[:2] * offsets[:, :, None]
+        self.unpinned = invert_blocks(self._precision[:2] + pinning.mT @ pinning) - self.posterior[:2]
+        # A mode that offsets absorb in every band costs nothing to take away.
+        self.costly = self.revived.copy()
+        self.costly[:2] &= pinning.any(axis=1)
+
+    def rows(self, views: Collection[View], kind: str) -> list[int]:
+        """The rows of kind "T", "E" or "B" of these views."""
+        return [self.system.rows.index((view.band, kind)) for view in views]
+
+    def fields(self, kind: str) -> list[int]:
+        return [index for index, field in enumerate(self.system.fields) if field.kind == kind]
+
+    def without(self, lost: Collection[View], degrees: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The covariance of the fields, given all the views but those `lost`. It is always finite."""
+        gone = {(view.band, view.stokes) for view in lost}
+        kept = [(band, "I" if kind == "T" else "QU") not in gone for band, kind in self.system.rows]
+        response = self.response[degrees][:, kept]
+        return invert_blocks(self._bounded[degrees] + response.mT @ response)
+
+    def _starting_dead(self) -> list[int]:
+        live = self.system.prior.live
+        before = np.append(0, np.cumsum(self.multiplicity))[np.argmax(live, axis=0)]
+        return [field for field in self.fields("T") if 0 < before[field] <= MOST_REVIVED]
+
+    def _finite_variance(self) -> np.ndarray:
+        """The prior's variance, with a stand-in where it is free or very wide. There the rim holds a field anyway."""
+        prior = self.system.prior
+        variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+        scale = self.ell + self.lowest_ell
+        for own, held, free, response in zip(
+            variance.T, prior.held.T, prior.free.T, self.response.transpose(2, 0, 1), strict=True
+        ):
+            if (above := held & (self.ell >= 2)).any():
+                own[:] = np.where(self.ell < 2, np.minimum(own, WIDEST_LOW_PRIOR * own[np.argmax(above)]), own)
+                own[free] = np.interp(self.ell[free], self.ell[above], (own * scale**2)[above]) / scale[free] ** 2
+            elif free.any():
+                own[free] = FREE_SIGNAL_TO_NOISE / (response[free] ** 2).sum(axis=1).max()
+        return variance
+
+
+def lowest_ell(system: HarmonicSystem) -> float:
+    """The multipole of the largest wave on the grid: one on the sphere."""
+    ell = system.geometry.modes(system.geometry.lmax).ell
+    return float(ell[min(1, len(ell) - 1)]) or 1.0

@@ -1,0 +1,127 @@
+"""The covariance of channels inside a mask, as the prior between nested windows.
+
+The prior is split into levels of l, and the waves of level j fade towards the rim as W_j. Each level applies only the
+ratio w_j = W_j / W_j−1, which is smooth enough for a coarse grid, and leaves the rest to the finer ones:
+
+    F_j = w_j (c_j + F_j+1) w_j
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import pairwise
+
+import numpy as np
+
+from ..operators.base import BlockDiagonal, Diagonal, Operator
+from ..operators.geometry import Geometry
+from ..operators.harmonic import PerDegree
+from ..operators.spaces import ProductSpace
+from .channels import Channel
+from .clearance import look_up
+from .coverage import Region
+from .grids import Resampler, grid_for, pixel_width
+from .rim import RimModel
+
+WINDOWED_SIGNAL = 0.5  # weaker modes are left to the white term
+TOP = 0.6  # the first level's multipole, over the last windowed one
+RATIO = 4.0  # between the multipoles of two levels
+BLEND = 1.5  # levels overlap by this factor in l on either side of their border
+HEADROOM = 3.4  # a level's lmax over its multipole
+SHIFT = 1.2  # a level's window is that of a wave this much shorter than its own
+
+
+@dataclass(frozen=True)
+class Masked:
+    """A channel on the `grid` that it needs, and the region that hides it."""
+
+    channel: Channel
+    grid: Geometry
+    region: Region
+
+
+class Windows:
+    """For each masked channel, a window on its own grid, and between the windows a harmonic `covariance`.
+
+    Attributes:
+        outer: Each channel's first window, times the quadrature weights.
+        lmax: Where each channel ends in `covariance`.
+    """
+
+    def __init__(self, masked: Sequence[Masked], signal: np.ndarray, lowest_ell: float, resample: Resampler) -> None:
+        self._masked, self._resample = masked, resample
+        self.lmax = [max(m.channel.reach(WINDOWED_SIGNAL), int(2 * lowest_ell)) for m in masked]
+        self._levels = [TOP * max(self.lmax)]
+        while self._levels[-1] > 1.5 * lowest_ell:
+            self._levels.append(self._levels[-1] / RATIO)
+        self._least_lmax = int(8 * lowest_ell)
+        self._rims = [RimModel(m.channel, pixel_width(m.region.grid)) for m in masked]
+        self._first = [int(np.argmin(np.abs(np.log(np.divide(self._levels, TOP * lmax))))) for lmax in self.lmax]
+        self._clearances: dict[tuple[int, str], np.ndarray] = {}
+        self.outer = [self._outer_window(index) for index in range(len(masked))]
+        self.covariance = self._nest(signal)
+        self._clearances.clear()
+
+    def _wavenumber(self, index: int, level: int) -> float:
+        return SHIFT * min(self._levels[level], TOP * self.lmax[index])
+
+    def _clearance(self, region: Region, grid: Geometry) -> np.ndarray:
+        key, finer = (id(region), grid.pixels.label), region.grid
+        if key not in self._clearances:
+            while finer.halved.pixel_area < grid.pixel_area and finer.halved is not finer:
+                finer = finer.halved
+            source = region.clearance if finer is region.grid else self._clearance(region, finer)
+            self._clearances[key] = self._resample(source, finer, grid)
+        return self._clearances[key]
+
+    def _outer_window(self, index: int) -> np.ndarray:
+        masked, rim, wavenumber = self._masked[index], self._rims[index], self._wavenumber(index, self._first[index])
+        region, distances = masked.region, rim.distances(wavenumber)
+        window = look_up(self._clearance(region, masked.grid), distances, _rising(rim.fade(wavenumber, distances)))
+        # In a hole of a pixel or two, the field has less room than beside any straight rim.
+        room = np.minimum(region.clearance * (2 / pixel_width(region.grid)), 1)
+        window *= self._resample(np.square(room, out=room), region.grid, masked.grid)
+        window *= masked.grid.quadrature()
+        return window
+
+    def _ratio(self, index: int, level: int, lmax: int) -> Operator:
+        masked, rim = self._masked[index], self._rims[index]
+        grid, stokes = grid_for(masked.grid, lmax), masked.channel.stokes
+        if level <= self._first[index]:
+            return Diagonal(grid.fields(lmax, stokes))
+        distances = rim.distances(self._levels[level])
+        own, finer = (rim.fade(self._wavenumber(index, j), distances) for j in (level, level - 1))
+        ratio = _rising(np.minimum(own / (finer + 1e-6), 1))
+        window = look_up(self._clearance(masked.region, grid), distances, ratio)
+        window *= grid.quadrature()
+        transform = grid.synthesis(lmax, stokes)
+        return transform.T @ Diagonal(transform.target, np.tile(window, len(stokes))) @ transform
+
+    def _nest(self, signal: np.ndarray) -> Operator:
+        ell, masked = self._masked[0].channel.ell, self._masked
+        below = [np.ones(len(ell)), *(_below(ell, k * RATIO**0.5) for k in self._levels[1:]), np.zeros(len(ell))]
+        inner: Operator | None = None
+        for level, (upper, lower) in reversed(list(enumerate(pairwise(below)))):
+            end = max(int(HEADROOM * self._levels[level]), self._least_lmax)
+            ends = [min(lmax, end) for lmax in self.lmax]
+            space = ProductSpace(m.grid.fields(n, m.channel.stokes) for m, n in zip(masked, ends, strict=True))
+            degrees = masked[0].grid.modes(max(ends)).degrees
+            total: Operator = PerDegree(signal[:degrees] * (upper - lower)[:degrees, None, None], space)
+            if inner is not None:
+                cut = PerDegree(np.ones(degrees), space, inner.domain)
+                total = total + cut.T @ inner @ cut
+            if level:
+                ratios = BlockDiagonal([self._ratio(index, level, lmax) for index, lmax in enumerate(ends)])
+                total = ratios @ total @ ratios
+            inner = total
+        assert inner is not None
+        return inner
+
+
+def _rising(values: np.ndarray) -> np.ndarray:
+    return np.minimum.accumulate(values[::-1])[::-1]
+
+
+def _below(ell: np.ndarray, border: float) -> np.ndarray:
+    """A smooth step from one to zero around the multipole `border`."""
+    position = np.log(np.maximum(ell / border, 1e-9)) / np.log(BLEND)
+    return 0.5 - 0.5 * np.sin(np.pi / 2 * np.clip(position, -1, 1))
