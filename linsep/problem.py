@@ -15,6 +15,7 @@ import numpy as np
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws, check_draw_request
 from .inference.groups import Groups, collective
+from .inference.starting_spectrum import with_power_laws
 from .model.band import Band
 from .model.component import Component
 from .model.priors import EntropyPrior, LaplacianPrior
@@ -76,6 +77,7 @@ class Problem:
             bands = [fit_for(self.groups.within, band) for band in _uniquely_named(self.bands)]
             self.observations = tuple(map(Observation.of, bands, geometries(bands, self.groups.within, layout.padding)))
             self._layout = layout
+        self.components = with_power_laws(self.observations, self.components)
         if any(isinstance(c.prior, LaplacianPrior) and c.prior.theta is None for c in self.components):
             from .inference.starting_theta import with_starting_theta
 
@@ -83,10 +85,21 @@ class Problem:
         self.system: System = assemble(layout, self.observations, self.components)
 
     @collective
-    def with_components(self, components: Iterable[Component]) -> Problem:
-        """Another model for the same bands, which shares their checks and the multigrid set-up."""
+    def with_components(
+        self, components: Iterable[Component], noise_scale: Mapping[str, float] | None = None
+    ) -> Problem:
+        """Another model for the same bands, which shares their checks and the multigrid set-up.
+
+        `noise_scale` multiplies the noise covariance of the bands that it names.
+        """
         other = object.__new__(Problem)
         other.__dict__.update({name: value for name, value in vars(self).items() if name != "solver"})
+        other.bands, observations = list(self.bands), list(self.observations)
+        for name, factor in (noise_scale or {}).items():
+            index = self.band_index(name)
+            other.bands[index] = replace(self.bands[index], noise_scale=self.bands[index].noise_scale * factor)
+            observations[index] = observations[index].with_noise_scaled(factor)
+        other.observations = tuple(observations)
         other._set_components(components)
         return other
 
@@ -108,6 +121,11 @@ class Problem:
         """The memory and the rough time that `solve` will take."""
         return estimate_resources(self.system)
 
+    def require_memory(self) -> None:
+        """Refuse if a solve would not fit."""
+        if "solver" not in vars(self):
+            refuse_if_too_large(self.system, self._memory_limit)
+
     def band_index(self, band: str | int) -> int:
         names = [observation.name for observation in self.observations]
         if isinstance(band, str) and band not in names:
@@ -120,7 +138,7 @@ class Problem:
         tol: float = 0.1,
         maxiter: int | None = None,
         *,
-        start: Solution | Mapping[str, np.ndarray] | None = None,
+        start: Solution | Mapping[str, np.ndarray] | np.ndarray | None = None,
         data: Sequence[Any] | None = None,
         progress: Callable[[Progress], None] | None = None,
         method: str = "cg",
@@ -132,7 +150,7 @@ class Problem:
         Args:
             tol: No linear statistic of the result is off by more than this many posterior standard deviations.
             maxiter: The most iterations; 10,000 by default.
-            start: An earlier solution, or alm by component, to start from.
+            start: An earlier solution or its `x`, or alm by component, to start from.
             data: Other maps to separate with the same set-up: one per band, in the form and unit of its own data.
             progress: Called after every iteration.
             method: "cg", or for pixel unknowns also "relaxation" (Eq. 19) or "svd" (least squares).
@@ -148,8 +166,7 @@ class Problem:
         if data is not None and len(data) != len(self.bands):
             raise InputError(f"`data` holds {len(data)} maps, but there are {len(self.bands)} bands")
         first = self._start_vector(start)
-        if "solver" not in vars(self):
-            refuse_if_too_large(self.system, self._memory_limit)
+        self.require_memory()
         rhs = self.system.rhs(None if data is None else map(Observation.data, self.observations, data))
 
         def solution(result: CGResult) -> Solution:
@@ -188,9 +205,11 @@ class Problem:
             return NewtonSolver(self).solve
         return self.solver.solve
 
-    def _start_vector(self, start: Solution | Mapping[str, np.ndarray] | None) -> np.ndarray | None:
+    def _start_vector(self, start: Any) -> np.ndarray | None:
         if start is None:
             return None
+        if isinstance(start, np.ndarray) and start.shape == (self.system.space.size,):  # a solution's `x`
+            return self.system.restrict(start)
         if isinstance(start, Solution):
             if (start.system.space, start.system.fields) == (self.system.space, self.system.fields):
                 return self.system.restrict(start.x)

@@ -45,6 +45,7 @@ class Band:
         variance: Noise variance per pixel, in `unit` squared: a number or a map. Polarised data also take a number
             or a map per Stokes parameter, or the full block (n, n, npix).
         noise: A `NoiseModel`, in place of `variance`.
+        noise_scale: Multiplies the noise covariance, whichever way it is given. The evidence can fit it.
         mask: True where observed. Polarised data take one map, one per Stokes parameter, or (intensity, polarisation).
         beam: b_l from l = 0. Polarised data take one row, the rows (T, P) or the rows (T, E, B).
         fwhm: A Gaussian beam in arcmin, in place of `beam`.
@@ -65,6 +66,7 @@ class Band:
     data: ArrayLike
     variance: ArrayLike | None = None
     noise: NoiseModel | None = None
+    noise_scale: float = 1.0
     mask: ArrayLike | None = None
     beam: ArrayLike | None = None
     fwhm: float | None = None
@@ -87,6 +89,8 @@ class Band:
             raise self.error("the frequency is above 100 THz; give it in GHz, not Hz")
         if (self.variance is None) == (self.noise is None):
             raise self.error("give either `variance` or a `noise` model")
+        if not _is_positive(self.noise_scale):
+            raise self.error(f"`noise_scale` must be a positive factor on the variance, not {self.noise_scale!r}")
         if self.beam is not None and self.fwhm is not None:
             raise self.error("give either `beam` or `fwhm`, not both")
         if self.fwhm is not None and self.fwhm != 0 and not _is_positive(self.fwhm):

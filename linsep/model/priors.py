@@ -1,6 +1,7 @@
 """What is believed about a component before the data are seen."""
 
 from dataclasses import dataclass
+from typing import ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -26,6 +27,34 @@ class HarmonicPrior:
 
     def __repr__(self) -> str:
         return f"HarmonicPrior(cl of shape {np.shape(self.cl)}, theta={self.theta})"
+
+
+@dataclass(frozen=True)
+class PowerLawPrior:
+    """C_l ∝ l^slope, for a component whose spectrum is not known. `maximize_evidence` fits its level and slope.
+
+    A problem writes it out as a `HarmonicPrior` up to the component's lmax. The monopole gets the dipole's C_l.
+
+    Attributes:
+        amplitude: D_l = l(l + 1) C_l / 2π at l = `at`, in the component's unit squared; polarised, those of TT, EE and
+            BB. Without it the data give a rough one, good only as a start, for each Stokes parameter that they hold.
+    """
+
+    amplitude: float | tuple[float, float, float] | None = None
+    slope: float = -2.7
+    at: int = 80
+    theta: ClassVar[None] = None  # not known until it is written out
+
+    def __post_init__(self) -> None:
+        values = np.asarray(1 if self.amplitude is None else self.amplitude, dtype=float)
+        if values.shape not in [(), (3,)] or not (np.all((values >= 0) & np.isfinite(values)) and values.any()):
+            raise InputError(f"a power law's amplitude is one positive D_l, or TT, EE and BB; got {self.amplitude}")
+        if not (-8 <= self.slope <= 4 and 1 <= self.at < np.inf):
+            raise InputError(f"a power law needs a slope from −8 to 4 and `at` from 1 up; got {self.slope}, {self.at}")
+
+
+class PowerLawSpectrum(HarmonicPrior):
+    """A `PowerLawPrior` once it is written out."""
 
 
 @dataclass(frozen=True)
@@ -66,7 +95,7 @@ class EntropyPrior:
         return f"EntropyPrior(cl of shape {np.shape(self.cl)}, m={self.m}, alpha={self.alpha})"
 
 
-Prior = HarmonicPrior | LaplacianPrior | EntropyPrior
+Prior = HarmonicPrior | PowerLawPrior | LaplacianPrior | EntropyPrior
 
 
 def _check_theta(theta: ArrayLike, shapes: list[tuple[int, ...]]) -> None:

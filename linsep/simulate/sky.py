@@ -217,9 +217,9 @@ def _add_noise(data: np.ndarray, band: Band, rng: np.random.Generator) -> float:
         white = rng.standard_normal(sigma.shape)
         if part.ndim == 3:
             white = _correlated(white, np.nan_to_num(part / sigma / sigma[:, None]))
-        rows[:, start : start + _CHUNK] += sigma * white
+        rows[:, start : start + _CHUNK] += sigma * white * band.noise_scale**0.5
         quietest = min(quietest, sigma.min(initial=np.inf, where=usable))
-    return quietest
+    return quietest * band.noise_scale**0.5
 
 
 def _correlated(white: np.ndarray, correlation: np.ndarray) -> np.ndarray:

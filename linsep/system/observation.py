@@ -41,7 +41,7 @@ class Observation:
             raise band.error("no pixel is observed: the mask, NaN or UNSEEN cover the whole map")
         if lost := maps.count((unmasked & (noise.weights == 0)).any(axis=0)):
             log.warning("band %r: %d NaN, infinite or UNSEEN pixels outside the mask get no weight", band.label, lost)
-        return cls(maps, noise)._with_templates()
+        return cls(maps, noise if band.noise_scale == 1 else noise.scaled(band.noise_scale))._with_templates()
 
     @property
     def band(self) -> Band:

@@ -1,0 +1,185 @@
+"""The climb to the maximum of ln Z. It needs traces but no determinant, so it runs on the best preconditioner."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from ...errors import ConvergenceError, InputError
+from ...solvers.sampling import check_request
+from ..draws import require_noise_part
+from .parameters import Request, Term, checked_forms, chosen_bands, directions, given_bands, noise_terms, smooth_terms
+from .result import EvidenceFit
+from .score import Gauge, Probe
+from .scoring import Scoring, covariance
+from .summary import Peak, describe
+from .surface import Surface
+
+if TYPE_CHECKING:
+    from ...problem import Problem
+
+DEFAULT_STEPS = 100
+NEAR = 10.0  # standard errors from the maximum, within which one probe is no longer enough
+ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
+SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
+SMALL = 20_000  # unknowns up to which probes cost next to nothing
+# Probe noise is held to this share of each parameter's variance, if so many probes can do it:
+PROBE_SHARE, MOST_PROBES = 0.25, 12
+PROBE_SHARE_IF_SMALL, MOST_PROBES_IF_SMALL = 0.08, 32
+
+
+@dataclass(frozen=True)
+class Step:
+    """How far the climb has come. `distance` is that from the maximum, in standard errors, after the last step."""
+
+    number: int
+    distance: float
+    probes: int
+    applications: int
+
+    @property
+    def text(self) -> str:
+        where = "" if self.distance == np.inf else f", {self.distance:.3g} σ from the maximum"
+        return f"step {self.number}{where}, {self.applications} applications of K"
+
+
+def maximize_evidence(
+    problem: Problem,
+    seed: int = 0,
+    *,
+    fit: Request = None,
+    noise: bool | str | Sequence[str | int] = False,
+    probes: int | None = None,
+    tol: float = 0.1,
+    maxiter: int | None = None,
+    progress: Callable[[Step], None] | None = None,
+) -> EvidenceFit:
+    """Find the priors, and the noise levels, that the data favour.
+
+    Args:
+        fit: The components whose priors are fitted; by default all that have one. A dictionary also says what to fit
+            of each: "theta", "slope" (with θ), "bands" (one θ per band of l), or the edges of those bands.
+            Otherwise it is θ, or for a `PowerLawPrior` θ and the slope.
+        noise: The bands whose noise variance gets a fitted scale, by name or index, or True for all.
+        probes: How many random probes estimate the traces. By default, enough to widen the errors by about a tenth.
+        tol: In standard errors, for the parameters, and in posterior σ, for the solution.
+        maxiter: The most steps; 100 by default.
+        progress: Called with every application of K.
+
+    Raises:
+        ConvergenceError: With the fit so far in its `last`.
+    """
+    check_request(seed, None, probes, fewest=1)
+    if not 0 < tol < np.inf:
+        raise InputError(f"the tolerance must be a positive number of standard errors, not {tol}")
+    if maxiter is not None and not (isinstance(maxiter, int | np.integer) and maxiter >= 1):
+        raise InputError(f"`maxiter` must be a whole number of steps from 1 up, not {maxiter!r}")
+    problem.groups.require_same((seed, probes, tol, maxiter), "seed and options of the evidence")
+    climb = _Climb(problem, seed, probes, maxiter or DEFAULT_STEPS, progress)
+    basis, components = climb.surface.basis, {component.name: component for component in problem.components}
+    forms, scales = checked_forms(fit, problem.components, basis), noise_terms(noise, problem.observations)
+    if not (forms or scales):
+        raise InputError("there is nothing to fit: name a component that has a prior, or a band's `noise`")
+    if scales:
+        require_noise_part(problem.system, "root", "a fitted noise scale")
+    edged = {
+        name: given_bands(components[name], form, basis) for name, form in forms.items() if isinstance(form, tuple)
+    }
+    smooth = {name: smooth_terms(components[name], form, basis) for name, form in forms.items() if name not in edged}
+    chosen = [name for name, form in forms.items() if form == "bands"]
+
+    def run(goal: float) -> Peak:
+        return climb.run([*(term for name in forms for term in (edged | smooth)[name]), *scales], goal)
+
+    peak = run(max(ROUGH, tol) if chosen else tol)
+    if chosen and peak.converged:
+        information = np.einsum("lii->li", peak.information.prior)
+        smooth.update({name: chosen_bands(components[name], basis, information) for name in chosen})
+        peak = run(tol)
+    result = describe(climb.surface, peak, tol)
+    if not peak.converged:
+        raise ConvergenceError(
+            f"the evidence is still about {climb.distance:.3g} σ from its maximum after {peak.steps} steps; raise "
+            "`maxiter`, or fit fewer of the parameters that trade against each other",
+            result,
+        )
+    return result
+
+
+class _Climb:
+    """The probes stay the same from step to step, so that the gradient is a smooth function of the parameters."""
+
+    def __init__(
+        self, problem: Problem, seed: int, probes: int | None, limit: int, progress: Callable[[Step], None] | None
+    ) -> None:
+        self.surface = Surface(problem, self._report)
+        self._seed, self._fixed_count, self._limit, self._progress = seed, probes, limit, progress
+        self._count, self._steps, self.distance = 1, 0, np.inf
+        self._moves: list[tuple[Term, float]] = []
+
+    def _report(self) -> None:
+        if self._progress is not None:
+            self._progress(Step(self._steps, self.distance, self._count, self.surface.applications))
+
+    def run(self, terms: Sequence[Term], tol: float) -> Peak:
+        """Climb from where the last run ended."""
+        surface, basis = self.surface, self.surface.basis
+        base = surface.origin + sum(directions([t], basis, surface.bands)[:, 0] * value for t, value in self._moves)
+        columns = directions(terms, basis, surface.bands)
+        bands = [term.targets[0] for term in terms if term.kind == "noise"]
+        scoring = Scoring(len(terms), {index: index - 1 for index, term in enumerate(terms) if term.kind == "slope"})
+        self.distance, probes = np.inf, []
+        while True:
+            self._steps += 1
+            score = surface.score(base + columns @ scoring.values, len(bands) < len(terms), bands)
+            precision = max(tol / 3, SOLVE_SHARE * self.distance)
+            inverse = covariance(scoring.regularised(surface.information(score).between(columns)))
+            gauge = _gauge(columns, inverse, precision)
+            misfit, probes = score.misfit(gauge), []
+            while len(probes) < self._count:
+                probes = surface.probes(score, self._seed, self._count, gauge, probes)
+                information = surface.information(score, probes)
+                gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2
+                # Groups of ranks may round differently, and must all take the same step.
+                gradient, fisher = surface.problem.groups.across.broadcast((gradient, information.between(columns)))
+                change, self.distance = scoring.propose(gradient, fisher)
+                inverse = covariance(scoring.regularised(fisher))
+                scatter = _probe_covariance(columns, inverse, probes)
+                if self.distance < max(NEAR, tol) and tol < ROUGH:
+                    self._count = self._enough(np.diag(scatter) / np.diag(inverse))
+            scoring.take(change)
+            converged = self.distance <= tol and precision <= tol
+            if converged or self._steps >= self._limit:
+                self._moves += zip(terms, scoring.values.tolist(), strict=True)
+                total = inverse + scatter / len(probes)
+                return Peak(terms, list(self._moves), total, information, score, self._steps, len(probes), converged)
+            del score
+
+    def _enough(self, shares: np.ndarray) -> int:
+        """The number of probes, given the share of each parameter's variance that a single one would add."""
+        if self._fixed_count is not None:
+            return self._fixed_count
+        small = self.surface.problem.system.space.whole_size <= SMALL
+        share, most = (PROBE_SHARE_IF_SMALL, MOST_PROBES_IF_SMALL) if small else (PROBE_SHARE, MOST_PROBES)
+        needed = int(min(np.ceil(shares.max() / share), most))
+        return needed if needed > 1.5 * self._count else self._count
+
+
+def _gauge(columns: np.ndarray, inverse: np.ndarray, precision: float) -> Gauge:
+    """Reads the step, in standard errors. Far from the maximum each variance is still wanted to 2%, or to its error."""
+    errors = np.sqrt(np.diag(inverse))
+    reader = inverse / errors[:, None] / 2
+
+    def tolerance(step: np.ndarray) -> np.ndarray:
+        return np.minimum(np.maximum(SOLVE_SHARE * np.maximum(1 / errors, np.abs(step)), 1), precision)
+
+    return Gauge(lambda cells: reader @ (cells @ columns), tolerance)
+
+
+def _probe_covariance(columns: np.ndarray, inverse: np.ndarray, probes: Sequence[Probe]) -> np.ndarray:
+    """A bound on what one probe adds to the parameters' covariance. Unlike a scatter, one probe measures it well."""
+    variance = np.mean([probe.variance for probe in probes], axis=0) / 4
+    return inverse @ (columns.T * variance) @ columns @ inverse

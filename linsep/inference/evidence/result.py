@@ -1,0 +1,167 @@
+"""What a fit of the evidence returns."""
+
+from __future__ import annotations
+
+import html
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+if TYPE_CHECKING:
+    from ...model.band import Band
+    from ...model.component import Component
+    from ...problem import Problem
+    from ...solution import Solution
+
+
+@dataclass(frozen=True)
+class Parameter:
+    """One fitted number, as a row of the table.
+
+    Attributes:
+        owner: The component or the band.
+        kind: "theta", "slope", "band" (a band power's D_l) or "noise".
+        value: Where the climb ended, even if nothing was detected.
+        error: The standard error of a slope or a band power, and that of the logarithm of θ or a noise scale.
+    """
+
+    label: str
+    owner: str
+    kind: str
+    value: float
+    error: float
+    detected: bool = True
+
+
+@dataclass(frozen=True)
+class BandPower:
+    """D_l = l(l + 1) C_l / 2π of the field `kind`, averaged from `lmin` to `lmax` inclusive, about the mean l `ell`."""
+
+    kind: str
+    lmin: int
+    lmax: int
+    ell: float
+    dl: float
+    error: float
+    detected: bool
+
+
+@dataclass(frozen=True)
+class Profile:
+    """ln Z along one θ with all else fixed, for `counts` modes of which the data determine the shares `determined`."""
+
+    theta: float
+    counts: np.ndarray
+    determined: np.ndarray
+
+    def __call__(self, theta: Any) -> np.ndarray:
+        """ln Z less its value at the fit. θ = ∞ is the model without the component."""
+        growth = (self.theta / np.asarray(theta, dtype=float)[..., None] - 1) * self.determined
+        return (growth / (1 + growth) - np.log1p(growth)) @ self.counts / 2
+
+    @property
+    def error(self) -> float:
+        """σ of ln θ from the curvature."""
+        return float(max(self.counts @ self.determined**2 / 2, 1e-200) ** -0.5)
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class EvidenceFit:
+    """The priors and noise levels at the maximum of ln Z. Every error includes the noise of the probes.
+
+    Entries for a polarised harmonic prior are arrays (T, E, B), with NaN for a field that it lacks.
+
+    Attributes:
+        theta: By component; absolute, not relative to the start. It is ∞ for a component that is not detected.
+        theta_error: σ of ln θ.
+        theta_limit: θ is above this with 95% confidence, so the power is below what it gives.
+        slope, slope_error, pivot: d ln C_l / d ln l where it was fitted, and the l at which `theta` holds.
+        band_powers: By component, where bands of l were fitted.
+        noise_scale, noise_scale_error: By band: the factor on its variance, and σ of the logarithm.
+        parameters: Every fitted number, as rows of a table.
+        solution: The components under the fitted priors and noise.
+        applications: How often K was applied, the final solve included.
+    """
+
+    theta: Mapping[str, Any]
+    theta_error: Mapping[str, Any]
+    theta_limit: Mapping[str, Any]
+    slope: Mapping[str, Any] = field(default_factory=dict)
+    slope_error: Mapping[str, Any] = field(default_factory=dict)
+    pivot: Mapping[str, Any] = field(default_factory=dict)
+    band_powers: Mapping[str, Sequence[BandPower]] = field(default_factory=dict)
+    noise_scale: Mapping[str, float] = field(default_factory=dict)
+    noise_scale_error: Mapping[str, float] = field(default_factory=dict)
+    parameters: Sequence[Parameter]
+    profiles: Mapping[str, Mapping[str, Profile]]
+    solution: Solution
+    steps: int
+    probes: int
+    applications: int
+    converged: bool = True
+
+    @property
+    def problem(self) -> Problem:
+        """The problem with the fitted values, for draws, new data or ln Z."""
+        return self.solution.problem
+
+    @property
+    def components(self) -> list[Component]:
+        return self.problem.components
+
+    @property
+    def bands(self) -> list[Band]:
+        return self.problem.bands
+
+    @property
+    def undetected(self) -> list[str]:
+        """The fitted components of which no field is detected. They keep their faint prior in `problem`."""
+        return [name for name, theta in self.theta.items() if not np.isfinite(theta).any()]
+
+    @property
+    def spectra(self) -> dict[str, np.ndarray]:
+        """C_l from l = 0 with θ applied, for each fitted component that has one; polarised, TT, EE, BB and TE."""
+        found = {}
+        for component in self.components:
+            prior: Any = component.prior
+            if component.name in self.theta and hasattr(prior, "cl") and hasattr(prior, "theta"):
+                rows, (t, e, b) = np.asarray(prior.cl, dtype=float), np.broadcast_to(prior.theta, 3)
+                weights = np.array([t, e, b, np.sqrt(t * e)])[: len(rows), None] if rows.ndim == 2 else t
+                found[component.name] = np.divide(rows, weights, out=np.full(rows.shape, np.inf), where=weights > 0)
+        return found
+
+    def profile(self, name: str, kind: str | None = None) -> tuple[np.ndarray, np.ndarray]:
+        """θ about the fit, and the expected fall in ln Z there with all else fixed. `kind` is "T", "E" or "B"."""
+        curves = self.profiles[name]
+        curve = next(iter(curves.values())) if kind is None else curves[kind]
+        reach = np.log1p(5 * curve.error)
+        theta = curve.theta * np.exp(np.linspace(-reach, reach, 101))
+        return theta, curve(theta)
+
+    def _table(self) -> tuple[str, list[tuple[str, str]]]:
+        headline = (
+            f"Evidence: {'maximum' if self.converged else 'NO maximum'} after {self.steps} steps "
+            f"({self.probes} probe{'s' * (self.probes > 1)}, {self.applications} applications of K)"
+        )
+        return headline, [(parameter.label, _stated(parameter)) for parameter in self.parameters]
+
+    def summary(self) -> str:
+        headline, rows = self._table()
+        width = max(len(label) for label, _ in rows)
+        return "\n  ".join([headline, *(f"{label:{width}}  {value}" for label, value in rows)])
+
+    def __repr__(self) -> str:
+        return self.summary()
+
+    def _repr_html_(self) -> str:
+        headline, rows = self._table()
+        cells = "".join(f"<tr><td>{html.escape(label)}</td><td>{value}</td></tr>" for label, value in rows)
+        return f"<p>{headline}</p><table>{cells}</table>"
+
+
+def _stated(parameter: Parameter) -> str:
+    if parameter.kind in ("slope", "band"):
+        return f"{parameter.value:.4g} ± {parameter.error:.2g}" + ("" if parameter.detected else ", not detected")
+    return f"{parameter.value:.4g} ± {100 * parameter.error:.2g}%" if parameter.detected else "not detected"

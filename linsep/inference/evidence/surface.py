@@ -1,0 +1,142 @@
+"""ln Z as a function of the cells: the system at any point, with the solver and the warm starts that go with it."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...model.priors import EntropyPrior
+from ...solvers.cg import ConjugateGradient
+from ...system import System
+from .basis import basis_of
+from .local_model import Information, LocalModel, Regions
+from .prior_mean import PriorMean, coupled_mean
+from .score import PRIOR_PROBE, Gauge, Probe, Score
+
+if TYPE_CHECKING:
+    from ...problem import Problem
+
+REBUILD_AFTER = 0.25  # a preconditioner serves until some variance has changed by this much, in its logarithm
+CALIBRATION_MODES = 200
+CALIBRATION_RANGE = (0.1, 4.0)
+
+
+class Surface:
+    """A point is the vector of the changes in the cells' logarithms since the problem's own values.
+
+    Attributes:
+        applications: How often this group of ranks has applied K.
+    """
+
+    def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
+        for component in problem.components:
+            if isinstance(component.prior, EntropyPrior):
+                raise component.error(
+                    "ln Z needs Gaussian priors, and an entropy prior is not one; maximize_evidence still fits its α"
+                )
+        self.problem, self.basis, self.applications, self._each = problem, basis_of(problem.system), 0, each
+        self.regions, self.mean = Regions.of(problem.system, self.basis), PriorMean.of(problem)
+        self.bands = len(problem.observations)
+        self.origin = np.zeros(self.basis.rank.size + self.bands)
+        self.starts: dict[Any, np.ndarray] = {}
+        self._last = self._built_at = self.origin
+        self._solver: ConjugateGradient | None = vars(problem).get("solver")
+
+    def tick(self) -> None:
+        self.applications += 1
+        if self._each is not None:
+            self._each()
+
+    def split(self, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The prior's part, as (group, field), and the bands'."""
+        return cells[: -self.bands].reshape(self.basis.rank.shape), cells[-self.bands :]
+
+    def system(self, point: np.ndarray) -> System:
+        first, (change, noise) = self.problem.system, self.split(point)
+        if not point.any():
+            return first
+        pairs = zip(first.observations, noise, strict=True)
+        return replace(
+            first,
+            prior=self.basis.rescaled(first.prior, change),
+            mean=self.mean.rescaled(self.basis, change).total,
+            observations=tuple(o.with_noise_scaled(np.exp(step)) if step else o for o, step in pairs),
+        )
+
+    def solver(self, system: System, point: np.ndarray) -> ConjugateGradient:
+        active = np.append(self.basis.rank > 0, np.ones(self.bands, bool))
+        if self._solver is None or np.abs(point - self._built_at)[active].max() > REBUILD_AFTER:
+            if self._solver is None:
+                self.problem.require_memory()
+            self._solver = None  # its memory is free for the next
+            self._solver, self._built_at = self.problem.solver_for(system), point
+        if np.array_equal(point, self._built_at):
+            return self._solver
+        return ConjugateGradient(system.matrix, self._solver.preconditioner, expected_lowest=self._solver.lowest)
+
+    def score(self, point: np.ndarray, priors: bool = True, bands: Sequence[int] = ()) -> Score:
+        system, (change, noise) = self.system(point), self.split(point)
+        # Uᵀω scales with U. Where the data say little, which is where a solve is slow, U K⁻¹Uᵀω stays as it is.
+        rank = self.basis.rank
+        growth = (self.split(point - self._last)[0] * rank).sum(axis=0) / np.maximum(rank.sum(axis=0), 1)
+        for key, x in self.starts.items():
+            if key[0] == PRIOR_PROBE:
+                for part, step in zip(system.space.split(x), growth, strict=True):
+                    part *= np.exp(step / 2)
+        self._last = point
+        model = LocalModel.of(system, self.basis, self.regions, np.exp(noise) if bands else None)
+        mean = self.mean.rescaled(self.basis, change)
+        return Score(system, self.solver(system, point), self.basis, model, mean, priors, bands, self.starts, self.tick)
+
+    def probes(self, score: Score, seed: int, count: int, gauge: Gauge, known: Sequence[Probe] = ()) -> list[Probe]:
+        """The first `count` probes, of which some may be `known`. Each stays with the same group of ranks."""
+
+        def work(number: int) -> Probe:
+            return known[number] if number < len(known) else score.probe(seed, number, gauge)
+
+        return self.problem.groups.map(work, range(count))
+
+    def information(self, score: Score, probes: Sequence[Probe] = ()) -> Information:
+        """The model's Fisher matrix, scaled so that its rows add up to what the probes measured."""
+        information = score.model.information
+        if probes:
+            fitted = np.isin(np.arange(self.bands), score.bands)
+            expected = 2 * np.append(information.prior.sum(axis=2), information.noise @ fitted)
+            found = np.mean([probe.squares for probe in probes], axis=0)
+            found, expected = (np.bincount(self._bins, values)[self._bins] for values in (found, expected))
+            ratio = np.divide(found, expected, out=np.ones_like(found), where=(expected > 0) & (found != 0))
+            information = information.scaled(np.clip(ratio, *CALIBRATION_RANGE))
+        correlated, coupled = score.moving_means
+        motions = [factor * mean for factor, mean in ((0.5, correlated), (1.0, coupled)) if mean is not None]
+        if not motions:
+            return information
+        # A mean that moves adds ∂μᵀUᵀW U ∂μ.
+        power = self.basis.sums(np.sum(motions, axis=0) ** 2) * self._observed_share
+        determined = np.einsum("lii->li", score.model.determined)
+        return information.plus((power * determined)[:, :, None] * np.eye(power.shape[1]))
+
+    @cached_property
+    def _bins(self) -> np.ndarray:
+        """Labels that join neighbouring cells until a probe measures their sum well."""
+        groups, fields = self.basis.rank.shape
+        below = np.cumsum(self.basis.multiplicity[:groups]) - self.basis.multiplicity[:groups]
+        bins = np.log1p(below / CALIBRATION_MODES) // 0.4
+        labels = np.unique(bins, return_inverse=True)[1][:, None] * fields + np.arange(fields)
+        return np.append(labels, labels.max() + 1 + np.arange(self.bands))
+
+    @cached_property
+    def _observed_share(self) -> np.ndarray:
+        """Per field, a template's weighted power over what it would be if the mask hid no more of it than its share."""
+        system, basis = self.problem.system, self.basis
+        template = np.sum([term for term in (self.mean.correlated, coupled_mean(system)) if term is not None], axis=0)
+        even = np.einsum("r,lrf->lf", self.regions.area @ self.regions.weights, basis.response**2)
+        expected, shares = (basis.sums(template**2) * even).sum(axis=0), np.ones(len(system.fields))
+        for field in np.flatnonzero(expected):
+            alone = system.space.zeros()
+            alone[system.space.slices[field]] = template[system.space.slices[field]]
+            shares[field] = system.space.dot(alone, system.data_term.apply(alone)) / expected[field]
+        return shares

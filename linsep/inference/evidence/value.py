@@ -1,0 +1,162 @@
+"""ln Z itself, and its gradient:
+
+2 ln Z = −χ²(ŝ) − (ŝ − μ)ᵀS (ŝ − μ) − ln det K + ln pdet S − ln det N − (n_d − n₀) ln 2π
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...errors import InputError
+from ...operators.harmonic import PerDegree
+from ...solvers.sampling import DEFAULT_PROBES, check_request
+from ...system import HarmonicSystem, PixelSystem, System
+from ..draws import require_noise_part
+from .basis import Basis, PixelBasis
+from .determinant import METHODS, log_determinant_of
+from .parameters import Term, directions, enter, field_sets
+from .prior_mean import coupled_mean, white_mean
+from .score import Gauge, chi_squared
+from .surface import Surface
+
+if TYPE_CHECKING:
+    from ...problem import Problem
+    from ...solution import Solution
+
+LARGE = 100_000  # unknowns from which the default is
+PROBES_IF_LARGE = 12
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class LogEvidence:
+    """ln Z, the logarithm of the data's density in µK_CMB. Compare it only between models that leave the same modes free.
+
+    Attributes:
+        error: Its standard error, from the scatter of the probes.
+        applications: How often K was applied for it.
+    """
+
+    value: float
+    error: float
+    probes: int
+    applications: int
+    solution: Solution
+    _gradient: Callable[[], tuple[dict[str, Any], dict[str, Any]]] = field(repr=False)
+
+    @cached_property
+    def _derivatives(self) -> tuple[dict[str, Any], dict[str, Any]]:
+        return self._gradient()
+
+    @property
+    def gradient(self) -> dict[str, Any]:
+        """∂ ln Z / ∂ ln θ by component; (T, E, B) if polarised. It costs a short solve per probe when first read."""
+        return self._derivatives[0]
+
+    @property
+    def gradient_error(self) -> dict[str, Any]:
+        return self._derivatives[1]
+
+    def __repr__(self) -> str:
+        return (
+            f"ln Z = {self.value:.2f} ± {self.error:.2g} ({self.probes} probes, {self.applications} applications of K)"
+        )
+
+
+def log_evidence(
+    problem: Problem,
+    seed: int = 0,
+    *,
+    accuracy: float | None = None,
+    probes: int | None = None,
+    method: str = "auto",
+    progress: Callable[[int], None] | None = None,
+) -> LogEvidence:
+    """Estimate ln Z. Problems of the same size get the same probes from a seed, so much of the error cancels.
+
+    Args:
+        accuracy: The standard error that is wanted. Probes are added until it is reached.
+        probes: How many to take: 32 by default, or 12 from 100,000 unknowns up. With `accuracy`, the most to take.
+        method: For ln det K: "lanczos" alone, or a "path" of traces from a stiffer prior. "auto" takes the cheaper.
+        progress: Called with the count of every application of K.
+    """
+    check_request(seed, accuracy, probes)
+    if method not in METHODS:
+        raise InputError(f"the method must be one of {METHODS}, not {method!r}")
+    system = problem.system
+    if method == "path" and not isinstance(system, HarmonicSystem):
+        raise InputError('the method "path" needs harmonic unknowns, and these are pixels; use "lanczos"')
+    problem.groups.require_same((seed, accuracy, probes, method), "seed and options of the evidence")
+    surface = Surface(problem, None if progress is None else lambda: progress(surface.applications))
+    require_noise_part(system, "log_determinant", "ln Z")
+    if probes is None and accuracy is None:
+        probes = PROBES_IF_LARGE if system.space.whole_size >= LARGE else DEFAULT_PROBES
+    determinant = log_determinant_of(surface, method, seed, None if accuracy is None else 2 * accuracy, probes)
+    # The exponent is off by the square of the solve's error, which this keeps far below the determinant's.
+    tol = float(np.clip(0.1 * determinant.error**0.5, 1e-4, 0.1))
+    solution = problem.solve(tol, progress=lambda _: surface.tick())
+    noise = sum(o.noise.log_determinant + o.noise.count * np.log(2 * np.pi) for o in system.observations)
+    value = -(_exponent(system, solution.x) + determinant.value - _prior_normalisation(system, surface.basis) + noise)
+    error = np.hypot(determinant.error, getattr(system.prior, "log_determinant_error", 0.0)) + solution.error**2
+
+    def gradient() -> tuple[dict[str, Any], dict[str, Any]]:
+        return _gradient(surface, solution, seed, determinant.probes)
+
+    return LogEvidence(float(value / 2), float(error / 2), determinant.probes, surface.applications, solution, gradient)
+
+
+def _exponent(system: System, x: np.ndarray) -> float:
+    """Eq. 9's coupling is a mean where the prior holds a mode. Where it does not, it stays as the factor exp(−sᵀΛt)."""
+    space, white = system.space, system.prior.root.apply(x) - white_mean(system)
+    total = sum(chi_squared(system, x, range(len(system.observations)))) + space.dot(white, white)
+    if (coupled := coupled_mean(system)) is not None:
+        total += 2 * space.dot(x, system.pull + system.prior.operator.apply(coupled))
+    return total
+
+
+def _prior_normalisation(system: System, basis: Basis) -> float:
+    """ln pdet S + n₀ ln 2π."""
+    if isinstance(system, HarmonicSystem):
+        free = system.modes.multiplicity @ system.prior.free.sum(axis=1)
+        return float(system.prior.log_determinant + free * np.log(2 * np.pi))
+    assert isinstance(system, PixelSystem) and isinstance(basis, PixelBasis)
+    total = system.prior.log_determinant + (system.dimension - basis.rank.sum()) * np.log(2 * np.pi)
+    # Without the dipoles Q, the determinant gains the factor det(QᵀS⁺Q).
+    geometry, eigenvalues = system.geometry, system.prior.laplacian.eigenvalues
+    synthesis = geometry.synthesis(geometry.lmax)
+    inverse_root = PerDegree(np.append(0, geometry.pixel_area**0.5 / eigenvalues[1:]), synthesis.domain) @ synthesis.T
+    for index in {index for index, _ in basis.lost}:
+        dipoles = np.linalg.qr(np.column_stack([pattern for own, pattern in basis.lost if own == index])).Q
+        images = inverse_root @ dipoles
+        total += np.linalg.slogdet(images.T @ images / system.prior.theta[index])[1]
+    return float(total)
+
+
+def _gradient(surface: Surface, solution: Solution, seed: int, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    basis, components = surface.basis, surface.problem.components
+    terms = [Term("level", c.name, fields) for c in components for fields in field_sets(c, basis)]
+    if not terms:
+        return {}, {}
+    columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin)
+    surface.starts["data"] = solution.x
+    # A first guess at the error is the statistical one over the root of the count. Without a mask it is far too large.
+    scale = np.sqrt(np.diag(surface.information(score).between(columns)) / count) + 1e-12
+    while True:
+        gauge = Gauge(lambda cells: cells @ columns / 2, lambda _, scale=scale: 0.03 * scale)  # type: ignore[misc]
+        traces = np.array([probe.trace @ columns / 2 for probe in surface.probes(score, seed, count, gauge)])
+        errors = np.maximum(traces.std(axis=0, ddof=1) / count**0.5, 1e-9 * np.abs(traces).max(axis=0) + 1e-12)
+        if (errors > 0.2 * scale).all():
+            break
+        scale = np.minimum(scale, errors)
+    values = traces.mean(axis=0) - score.misfit(gauge) @ columns / 2
+    surface.starts.clear()
+    found: tuple[dict[str, Any], dict[str, Any]] = {}, {}
+    for term, *numbers in zip(terms, values.tolist(), errors.tolist(), strict=True):
+        (component,) = (c for c in components if c.name == term.owner)
+        for table, number in zip(found, numbers, strict=True):
+            enter(table, component, basis, term.targets[0], number)
+    return found

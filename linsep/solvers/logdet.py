@@ -1,0 +1,94 @@
+"""ln det K by preconditioned stochastic Lanczos quadrature."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+from ..errors import ConvergenceError
+from .cg import ConjugateGradient, Recurrence, as_operator
+from .sampling import Estimate, average, check_request, generator
+
+MOST_STEPS = 50_000
+# Eigenvalues that Lanczos has not yet told from zero are taken to lie this many e-folds below where it puts them.
+# Double precision has room for 36, so the worst bias is six times the estimate: about one standard error.
+UNRESOLVED_DEPTH = 6.0
+
+
+@dataclass(frozen=True)
+class Reference:
+    """A matrix P near K whose determinant is known, given as P⁻¹ and as a `root` R with P = RRᵀ.
+
+    Where both are zero, that part of the space is left out of the determinant.
+    """
+
+    inverse: Any
+    root: Any
+    log_determinant: float
+
+
+def log_quadrature(state: Recurrence) -> float:
+    """(ln T)₁₁ for the Lanczos matrix T, from ln λ = ∫ [1/(1 + t) − 1/(λ + t)] dt, in time linear in the steps."""
+    diagonal, off = state.tridiagonal()
+    step = 0.5  # the trapezoid rule in ln t errs by exp(−2π²/step)
+    centre = diagonal[0]
+    shifts = centre * np.exp(np.arange(-72, 36 + np.log(diagonal.max() / centre), step))
+    pivot = diagonal[-1] + shifts
+    for entry, coupling in zip(diagonal[-2::-1], off[::-1] ** 2, strict=True):
+        pivot = entry + shifts - coupling / pivot
+    return float(np.log(centre) + step * np.sum(shifts / (centre + shifts) - shifts / pivot))
+
+
+def probe_logarithm(
+    solver: ConjugateGradient, vector: np.ndarray, bias: float, each: Callable[[], None] | None = None
+) -> tuple[float, float]:
+    """ωᵀ ln(R⁻¹KR⁻ᵀ) ω for `vector` = Rω, and an estimate of its bias, which is at most `bias`.
+
+    A short run is too high, and the value can stand still while it is, so the run does not end on the change in the
+    value. It ends on the least residual of the Krylov space, φ rᵀMr, which bounds the weight of all the eigenvalues
+    that Lanczos has yet to find below its lowest node.
+    """
+    weight, phi, left = 0.0, 1.0, 0.0
+    for state in solver.iterate(solver.space.zeros(), vector.copy()):
+        if not state.lengths:
+            weight = state.rz
+            continue
+        if each is not None:
+            each()
+        phi /= phi + state.weights[-1]
+        if (left := UNRESOLVED_DEPTH * phi * state.rz) <= bias:
+            return weight * log_quadrature(state), left
+        if len(state.lengths) >= MOST_STEPS:
+            raise ConvergenceError(
+                f"the log-determinant has not settled in {MOST_STEPS:,} Lanczos steps: its bias may be {left:.3g}, "
+                f"not {bias:.3g}; the matrix is singular or needs a closer reference"
+            )
+    return 0.0, left
+
+
+def log_determinant(
+    matrix: Any,
+    reference: Reference | None = None,
+    *,
+    seed: int = 0,
+    accuracy: float | None = None,
+    probes: int | None = None,
+) -> Estimate:
+    """ln det of a symmetric positive definite array, sparse matrix, LinearOperator or Operator.
+
+    Args:
+        reference: The closer it is, the fewer the steps and the smaller the scatter.
+        accuracy: The standard error that is wanted. Probes are added until it is reached.
+        probes: How many to take, 32 by default; with `accuracy`, the most to take.
+    """
+    check_request(seed, accuracy, probes)
+    solver = ConjugateGradient(matrix, None if reference is None else reference.inverse)
+    space, known = solver.space, 0.0 if reference is None else reference.log_determinant
+    root = solver.preconditioner if reference is None else as_operator(reference.root, space)
+
+    def sample(numbers: range, bias: float) -> tuple[list[float], float]:
+        runs = [probe_logarithm(solver, root.apply(space.signs(generator(seed, n))), bias) for n in numbers]
+        return [known + value for value, _ in runs], max(left for _, left in runs)
+
+    return average(sample, space.whole_size, accuracy, probes)
