@@ -16,6 +16,7 @@ from .operators.threads import set_threads
 from .problem import Problem
 from .solution import Solution
 from .solvers.cg import ConjugateGradient, Progress, cg
+from .system.shares import read_in_turn
 from .solvers.logdet import Reference, log_determinant
 from .solvers.trace import inverse_trace, trace
 
@@ -45,6 +46,7 @@ __all__ = [
     "cg",
     "inverse_trace",
     "log_determinant",
+    "read_in_turn",
     "sed",
     "set_threads",
     "trace",

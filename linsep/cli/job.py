@@ -5,6 +5,7 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from ..inference.groups import Groups
 from ..io import assemble
 from ..io.runfile import RunFile, read_run_file
 from ..model.band import Band
@@ -50,7 +51,8 @@ class Job:
                 task.update(name, index / len(self._readers))
                 return self._readers[name]()
 
-            bands = read_in_turn([partial(read, *entry) for entry in enumerate(self._readers)], self.session.ranks)
+            group = Groups(self.session.comm, self.settings.solve.groups).comm
+            bands = read_in_turn([partial(read, *entry) for entry in enumerate(self._readers)], group)
             task.update("checking", 1.0)
             components, solve = assemble.build_components(self.run, bands), self.settings.solve
             return Problem(

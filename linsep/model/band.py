@@ -112,11 +112,10 @@ class Band:
         from ..io.bands import read_band
         from ..system.shares import read_in_turn
 
-        ranks = Groups(comm).world
-        if options.get("noise") is not None:  # a noise model may not be fit to send
-            with ranks.together():
+        with Groups(comm).together():
+            if options.get("noise") is not None:  # a noise model may not be fit to send
                 return read_band(path, **options).share(comm)
-        return read_in_turn([lambda: read_band(path, **options)], ranks)[0]
+            return read_in_turn([lambda: read_band(path, **options)], comm)[0]
 
     def share(self, comm: Any) -> Band:
         """The band with only this rank's rings of its maps, so that the whole arrays can be freed."""

@@ -8,7 +8,7 @@ import numpy as np
 
 from ..model.band import Band
 from ..operators.healpix import Healpix
-from ..operators.ranks import ALONE, Ranks
+from ..operators.ranks import Ranks
 from .arrays import as_real
 from .grids import band_nside
 
@@ -58,8 +58,12 @@ def fit_for(ranks: Ranks, band: Band) -> Band:
     return shared_among(ranks, band) if is_foreign else band
 
 
-def read_in_turn(readers: Sequence[Callable[[], Band]], ranks: Ranks = ALONE) -> list[Band]:
-    """Each band is read by one rank, at the same time as others, which sends every rank its share."""
+def read_in_turn(readers: Sequence[Callable[[], Band]], comm: Any = None) -> list[Band]:
+    """Call each reader on one rank of `comm`, several at a time, and give every rank its share of the band.
+
+    A reader is any function that returns a band, such as `functools.partial(Band.from_fits, path, ...)`.
+    """
+    ranks = Ranks.of(comm)
     bands, spacing = [], max(1, ranks.size // max(len(readers), 1))  # far apart, and so on different nodes
     with ranks.together():
         for start in range(0, len(readers), ranks.size):
@@ -79,17 +83,19 @@ class _Coming:
 
 
 def _scattered(band: Band | None, ranks: Ranks, root: int) -> Band:
-    """`band`, which only `root` has and whose maps are RING arrays, as shares."""
+    """`band`, which only `root` has, as shares."""
     if ranks.size == 1 or ranks.broadcast(band and band.pixel_size, root) is not None:
         return ranks.broadcast(band, root)
     grid = Healpix(ranks.broadcast(band and band_nside(band), root), ranks)
     held: list[np.ndarray] = []
 
-    def set_aside(values: Any, _: str) -> Any:
-        if np.shape(values)[-1:] != grid.shape:
+    def set_aside(values: Any, what: str) -> Any:
+        assert band is not None
+        array = as_real(values, what, band.error)
+        if array.shape[-1:] != grid.shape:
             return values
-        held.append(np.asarray(values))
-        return _Coming(held[-1].shape[:-1], held[-1].dtype)
+        held.append(array[..., Healpix(grid.nside).nested_index()] if band.nest else array)
+        return _Coming(array.shape[:-1], array.dtype)
 
     def receive(values: Any, _: str) -> Any:
         if not isinstance(values, _Coming):
