@@ -62,13 +62,20 @@ class Solution:
         return _Coefficients(self)
 
     def map(
-        self, name: str, nside: int | None = None, fwhm: float | None = None, *, root: int | None = None
+        self,
+        name: str,
+        nside: int | None = None,
+        fwhm: float | None = None,
+        *,
+        pixel_window: bool = False,
+        root: int | None = None,
     ) -> np.ndarray:
         """A component's RING map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin. A patch keeps its shape.
 
+        With `pixel_window` each value is the mean over its pixel, as in an observed map, and not that at its centre.
         Under MPI, `root` is the rank of each group that needs the map; the others may get an empty array.
         """
-        return self.system.join(self.system.map_share(self.x, name, nside, fwhm), nside, root)
+        return self.system.join(self.system.map_share(self.x, name, nside, fwhm, pixel_window), nside, root)
 
     def inverse_filtered(self, name: str) -> np.ndarray:
         """C⁻¹(s − μ) as alm: the inverse-variance filtered field that lensing estimators start from."""

@@ -96,11 +96,12 @@ class Draws(Sequence["Solution"]):
         fwhm: float | None = None,
         each: Callable[[int, Solution], None] | None = None,
         *,
+        pixel_window: bool = False,
         root: int | None = None,
     ) -> dict[str, np.ndarray]:
         """The posterior standard deviation in each pixel, good to 1/√(2 count), for several components in one go.
 
-        `each(index, draw)` is called with every draw on the way, on every rank. `root` is as in `Solution.map`.
+        `each(index, draw)` is called with every draw on the way, on every rank. The keywords are `Solution.map`'s.
         """
         system, groups = self.mean.system, self.mean.problem.groups
         names = list(self.mean.alm) if names is None else names
@@ -110,7 +111,7 @@ class Draws(Sequence["Solution"]):
 
         def add(fluctuation: np.ndarray) -> None:
             for name in names:
-                deviation = system.map_share(fluctuation, name, nside, fwhm)
+                deviation = system.map_share(fluctuation, name, nside, fwhm, pixel_window)
                 # Undetermined pixels keep their mark, which is NaN or hugely negative.
                 squares[name] = np.where(deviation > -1e20, squares[name] + deviation**2 / self._count, deviation)
 

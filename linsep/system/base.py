@@ -7,6 +7,7 @@ from functools import cached_property
 
 import numpy as np
 
+from ..errors import InputError
 from ..operators.base import BlockDiagonal, Operator
 from ..operators.geometry import Geometry
 from ..operators.precision import Precision
@@ -120,8 +121,12 @@ class System(ABC):
     def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
         """The component's whole map, as users hold it, smoothed by a Gaussian of `fwhm` arcmin."""
 
-    def map_share(self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None) -> np.ndarray:
+    def map_share(
+        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
+    ) -> np.ndarray:
         """This rank's pixels of `map`, which `join` puts together. A system that is not spread has them all."""
+        if pixel_window:
+            raise InputError("the unknowns are pixels, which take no further pixel window")
         return self.map(x, component, nside, fwhm)
 
     def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:

@@ -145,12 +145,17 @@ class HarmonicSystem(System):
     def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
         return self.join(self.map_share(x, component, nside, fwhm), nside)
 
-    def map_share(self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None) -> np.ndarray:
+    def map_share(
+        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
+    ) -> np.ndarray:
         rows, lmax = self._stack(x, component)
         stokes, grid = "IQU" if len(rows) == 3 else "I", output_grid(self.geometry, nside, fwhm)
         transform = grid.synthesis(lmax, stokes)
-        if fwhm:
-            beams = np.column_stack([grid.gaussian(fwhm, lmax, 2 * (kind != "T")) for kind in FIELDS[stokes]])
+        if fwhm or pixel_window:
+            spins = [2 * (kind != "T") for kind in FIELDS[stokes]]
+            beams = np.column_stack([grid.gaussian(fwhm or 0, lmax, spin) for spin in spins])
+            if pixel_window:
+                beams *= np.column_stack([grid.pixel_window(lmax, spin) for spin in spins])
             transform = transform @ PerDegree(beams[:, :, None] * np.eye(len(rows)), transform.domain)
         return transform.apply(np.concatenate(rows)).reshape(len(rows), grid.pixels.size)
 
