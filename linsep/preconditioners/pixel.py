@@ -1,13 +1,20 @@
-"""The preconditioner for pixel unknowns."""
+"""The preconditioner for pixel unknowns: (F + B)⁻¹ in each pixel, plus a multigrid cycle where the data are weak."""
 
 from typing import Any
 
 import numpy as np
 
-from ..operators.base import Operator
+from ..operators.base import Operator, Symmetric
+from ..operators.coarsening import interpolations, stand_in
 from ..operators.per_pixel import Elimination, PerPixel
+from ..operators.spaces import Space
 from ..solvers.cg import CGResult, ConjugateGradient
 from ..system.pixel import PixelSystem
+from .pixel_multigrid import WEAK, SplineMultigrid, weakest
+
+LOWEST_WITH_MULTIGRID = 0.05  # measured eigenvalues of MK start between 0.05 and 0.3, whatever the mask and θ
+LEAST_ACCURACY = 1e-4
+LARGEST_CACHED = 2**20  # pixels; a larger grid's sparse matrices are cheaper to rebuild than to keep
 
 
 def pixel_blocks(system: PixelSystem) -> PerPixel:
@@ -41,8 +48,60 @@ class _Projected(ConjugateGradient):
         return super().solve(self._projector.apply_adjoint(rhs), *arguments, **options)
 
 
-def pixel_solver(system: PixelSystem, kind: str = "auto", cache: dict[Any, Any] | None = None) -> ConjugateGradient:
-    preconditioner, lowest = with_offsets(system, pixel_blocks(system)), 1e-4
-    if system.absorbed is not None and system.absorbed.lost_count:
-        return _Projected(system.matrix, preconditioner, system.absorbed.projector, lowest)
-    return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest)
+def pixel_solver(system: PixelSystem, kind: str, cache: dict[Any, Any]) -> ConjugateGradient:
+    """CG with the blocks and the cycle, or for `kind` "blocks" and "pseudo_inverse" with the blocks alone."""
+    plain, lowest = _plain_inverse(system, kind in ("auto", "multigrid"), cache)
+    absorbed = system.absorbed
+    if absorbed is not None and system.prior.held.any():
+        lowest *= max(absorbed.accuracy(system.least_squares()), LEAST_ACCURACY)
+    if any(observation.band.noise is not None for observation in system.observations):
+        lowest = np.inf  # a noise model's weights bound nothing
+    if absorbed is not None and absorbed.lost_count:
+        return _Projected(system.matrix, with_offsets(system, plain), absorbed.projector, lowest)
+    return ConjugateGradient(system.matrix, with_offsets(system, plain), expected_lowest=lowest)
+
+
+def _plain_inverse(system: PixelSystem, multigrid: bool, cache: dict[Any, Any]) -> tuple[Operator, float]:
+    """M for the system without offsets and templates, and the lowest eigenvalue of MK to expect."""
+    held, geometry = system.prior.held, system.geometry
+    if not held.any():
+        return pixel_blocks(system), 1.0
+    scale = system.prior.theta[held] ** -0.5
+    data = system.flat.complement * np.outer(scale, scale)[:, :, None]
+    # In a hole, the slowest mode is held by the prior of the largest scale, or else by the mean of the data.
+    slowest = system.prior.laplacian.eigenvalues[1:].min(initial=1) ** 2
+    floor = min(slowest, weakest(data.mean(axis=2, keepdims=True), 0.0)[0]) / 4
+    least = float(weakest(data, floor).min())
+    if not multigrid or least >= WEAK or geometry.pixels.size == 1:
+        return pixel_blocks(system), least / (1 + least)
+    if (grids := cache.get(key := ("pixel grids", geometry))) is None:
+        grids = stand_in(geometry), list(interpolations(geometry))
+        if geometry.pixels.size <= LARGEST_CACHED:
+            cache[key] = grids
+    cycle = SplineMultigrid(data, *grids)
+    del data, grids
+    blocks = pixel_blocks(system)
+    inverse = blocks + _InHoles(system, cycle, scale) if cycle.pixels.size else blocks
+    return inverse, max(least / (1 + least), LOWEST_WITH_MULTIGRID)
+
+
+class _InHoles(Symmetric):
+    """The cycle on the Laplacian components, with the flat ones following so as to keep the fit to the data."""
+
+    def __init__(self, system: PixelSystem, cycle: SplineMultigrid, scale: np.ndarray) -> None:
+        super().__init__(system.space)
+        self._cycle, self._shape = cycle, (len(system.fields), system.geometry.pixels.size)
+        follow = np.eye(len(scale))[:, :, None] if system.prior.held.all() else system.flat.extension[..., cycle.pixels]
+        self._unscale = PerPixel(follow * scale[:, None], Space("pixels of the cycle", cycle.pixels.size))
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        out = np.zeros_like(x)
+        self.add_to(out, x)
+        return out
+
+    def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
+        pixels = self._cycle.pixels
+        r = self._unscale.apply_adjoint(x.reshape(self._shape).take(pixels, axis=1).reshape(-1))
+        z = self._unscale.apply(self._cycle.apply(r.reshape(-1, pixels.size).T).T.reshape(-1))
+        for goal, row in zip(total.reshape(self._shape), z.reshape(-1, pixels.size), strict=True):
+            goal[pixels] += row

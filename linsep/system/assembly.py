@@ -30,7 +30,7 @@ class Layout:
 def choose_layout(bands: Sequence[Band], components: Sequence[Component], padding: int | None) -> Layout:
     if padding is not None and not (isinstance(padding, int | np.integer) and padding >= 0):
         raise InputError(f"`padding` must be a whole number of pixels from 0 up, not {padding!r}")
-    pixels = _has_pixel_unknowns(bands, components)
+    pixels = has_pixel_unknowns(bands, components)
     if padding is None:
         # Nothing would hold a component with a flat prior in the margin.
         flat = any(c.prior is None or not np.all(getattr(c.prior, "theta", 1) != 0) for c in components)
@@ -38,7 +38,7 @@ def choose_layout(bands: Sequence[Band], components: Sequence[Component], paddin
     return Layout(pixels, not pixels and bands[0].pixel_size is None, padding)
 
 
-def _has_pixel_unknowns(bands: Sequence[Band], components: Sequence[Component]) -> bool:
+def has_pixel_unknowns(bands: Sequence[Band], components: Sequence[Component]) -> bool:
     """Pixels serve when nothing in the model is a function of l."""
     sharp = not any(band.has_beam or band.has_pixel_window for band in bands)
     one_grid = len({band.shape[-1:] for band in bands}) == 1

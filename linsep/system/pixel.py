@@ -98,9 +98,13 @@ class PixelSystem(System):
     @cached_property
     def rank(self) -> np.ndarray:
         """The map of the rank of A: how many combinations of the components the bands measure in each pixel."""
-        every = np.ones(len(self.fields), bool)
-        reduced = Elimination.of(self.information.copy(), every, DEGENERATE) if self.prior.held.any() else self.flat
-        return self.geometry.to_map(reduced.live.sum(axis=0))
+        return self.geometry.to_map(self.least_squares().live.sum(axis=0))
+
+    def least_squares(self) -> Elimination:
+        """F with every component eliminated, as though none had a prior."""
+        if not self.prior.held.any():
+            return self.flat
+        return Elimination.of(self.information.copy(), np.ones(len(self.fields), bool), DEGENERATE)
 
     @property
     def dimension(self) -> int:

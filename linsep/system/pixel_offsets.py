@@ -58,7 +58,7 @@ class AbsorbedModes:
         sizes = [len(self._patterns)] * len(self._held) + [t.domain.size for t in self._templates.values()]
         self._slices = [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
         self._space = Space("patterns and amplitudes", sum(sizes))
-        self._lost, self._covariance = self._split(*self._small_system())
+        self._lost, self._measured = self._split(*self._small_system(flat))
         self.lost_count = self._lost.shape[1]
 
     def _distinct_patterns(self) -> np.ndarray:
@@ -77,7 +77,7 @@ class AbsorbedModes:
     def _weight(self, band: int) -> np.ndarray:
         return self._observations[band].noise.weights[0]
 
-    def _small_system(self) -> tuple[np.ndarray, np.ndarray]:
+    def _small_system(self, flat: Elimination) -> tuple[np.ndarray, np.ndarray]:
         """The joint system of y once the flat components are eliminated, and the same before (Γ in its a block)."""
         bands, held = list(self._templates), len(self._held)
         maps = [self._patterns] * held + [self._maps(templates) for templates in self._templates.values()]
@@ -94,9 +94,9 @@ class AbsorbedModes:
             if g < held or g == h:
                 weight = coupling(h)[self._held[g]] if g < held else self._weight(bands[g - held])
                 before[block] = (maps[g] * weight) @ maps[h].T
-            if self._flat.chosen.any():
+            if flat.chosen.any():
                 if g == h:
-                    fitted = np.einsum("ijp,jp->ip", self._flat.inverse, coupling(g))
+                    fitted = np.einsum("ijp,jp->ip", flat.inverse, coupling(g))
                 taken[block] = (maps[g] * np.einsum("ip,ip->p", fitted, coupling(h))) @ maps[h].T
         if held:
             rough = np.array([self._prior.laplacian.apply(pattern) for pattern in self._patterns])
@@ -122,7 +122,7 @@ class AbsorbedModes:
         return np.array(columns).reshape(-1, self._space.size).T
 
     def _split(self, after: np.ndarray, before: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-        """The lost modes as columns y, and R Σ⁻¹ Rᵀ on the other amplitudes as a matrix between y."""
+        """The lost modes as columns y, and those of the other amplitudes, which are orthonormal under Σ."""
         c, a = slice(self._coarse), slice(self._coarse, None)
         scale = np.outer(*[np.sqrt(np.diag(before)[c])] * 2)
         inverse = np.linalg.pinv(after[c, c] / scale, hermitian=True, rtol=1e-13) / scale
@@ -138,7 +138,13 @@ class AbsorbedModes:
                 "and are left out of the components",
                 gone.sum(),
             )
-        return np.hstack([lost, modes[:, gone]]), modes[:, ~gone] / shares[~gone] @ modes[:, ~gone].T
+        return np.hstack([lost, modes[:, gone]]), modes[:, ~gone] / np.sqrt(shares[~gone])
+
+    def accuracy(self, least_squares: Elimination) -> float:
+        """A lower bound on the true Σ over the one used here, from its value with no priors at all."""
+        a = slice(self._coarse, None)
+        unaided = self._small_system(least_squares)[0][a, a]
+        return float(np.linalg.eigvalsh(self._measured[a].T @ unaided @ self._measured[a]).min(initial=1))
 
     @cached_property
     def _sky(self) -> Operator:
@@ -175,7 +181,7 @@ class AbsorbedModes:
     @cached_property
     def correction(self) -> Operator:
         """R Σ⁻¹ Rᵀ, which turns a preconditioner for K₀ into one for K."""
-        return self._sky @ _matrix(self._covariance, self._space, self._space) @ self._sky.T
+        return self._sky @ _matrix(self._measured @ self._measured.T, self._space, self._space) @ self._sky.T
 
     @cached_property
     def projector(self) -> Operator:
