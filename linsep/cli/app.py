@@ -22,9 +22,10 @@ Output = Annotated[Path | None, typer.Option("--output", "-o", help="The folder 
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
 Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint of an unfinished run.")]
 Tol = Annotated[float | None, typer.Option(help="The solver's tolerance, in posterior σ.  [default: 0.1]")]
-Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve.")]
+Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve, or steps of an evidence fit.")]
 Threads = Annotated[int | None, typer.Option(help="Threads per process.  [default: every core]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of all random numbers.  [default: 0]")]
+Groups = Annotated[int | None, typer.Option(help="Under MPI, share independent solves among so many groups of ranks.")]
 Mpi = Annotated[bool, typer.Option("--mpi", help="Use MPI even if the launcher is not recognised.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the library's whole log.")]
 
@@ -116,6 +117,7 @@ def sample(
     maxiter: Maxiter = None,
     threads: Threads = None,
     seed: Seed = None,
+    groups: Groups = None,
     mpi: Mpi = False,
     verbose: Verbose = False,
 ) -> None:
@@ -123,8 +125,36 @@ def sample(
     from . import commands
 
     with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
         commands.sample(_job(current, run_file, output, overwrite, restart, **options), count)
+
+
+@app.command()
+def evidence(
+    run_file: RunFile,
+    fit: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME[=HOW]", help="Fit this component's theta, slope or bands; repeatable."),
+    ] = None,
+    noise: Annotated[bool, typer.Option("--noise", help="Also fit each band's noise level.")] = False,
+    log_evidence: Annotated[bool, typer.Option("--log-evidence", help="Also estimate ln Z.")] = False,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    groups: Groups = None,
+    mpi: Mpi = False,
+    verbose: Verbose = False,
+) -> None:
+    """Fit the priors to the data, and separate with them."""
+    from .evidence import run_evidence
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
+        job = _job(current, run_file, output, overwrite, False, **options)
+        run_evidence(job, fit, noise or None, log_evidence or None)
 
 
 @app.command()
@@ -148,7 +178,7 @@ def indices(
 
     with session(verbose, mpi) as current:
         options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
-        commands.indices(_job(current, run_file, output, overwrite, **options), fit, method)
+        commands.indices(_job(current, run_file, output, overwrite, False, **options), fit, method)
 
 
 def _job(

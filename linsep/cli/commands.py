@@ -11,6 +11,7 @@ from ..report.page import Section
 from ..report.tables import Table, listed
 from ..report.verdict import Finding
 from ..solution import Solution
+from .evidence import with_learnt_spectra
 from .job import Job
 from .results import Results
 
@@ -28,8 +29,9 @@ def check(job: Job) -> None:
 def solve(job: Job) -> Path:
     results = Results(job, "solve")
     with results.pending():
+        problem = with_learnt_spectra(job, results)
         with job.terminal.task("Solving") as task:
-            solution = job.problem.solve(progress=task.solver, **_solve_options(job, results))
+            solution = problem.solve(progress=task.solver, **_solve_options(job, results))
         results.finish(solution)
     return results.path
 
@@ -45,10 +47,10 @@ def sample(job: Job, count: int | None) -> None:
     )
     examples = Section("A draw", "One sky that agrees with the data and the priors, with full power under the mask.")
     with results.pending(extra_maps=1 + len(kinds)):
-        solve_options = _solve_options(job, results)
+        problem, solve_options = with_learnt_spectra(job, results), _solve_options(job, results)
         with job.terminal.task("Solving for the mean") as task:
             progress = [task.solver]
-            draws = job.problem.sample(
+            draws = problem.sample(
                 options.count, job.settings.solve.seed, progress=lambda state: progress[0](state), **solve_options
             )
         with job.terminal.task("Drawing") as task:
@@ -57,11 +59,11 @@ def sample(job: Job, count: int | None) -> None:
             def keep(index: int, draw: Solution) -> None:
                 task.count(index + 1, options.count)
                 for name in draw.alm if options.keep_draws else ():
-                    values = draw.map(name, nside=output.nside, fwhm=output.fwhm, root=0)
+                    values = draw.map(name, **output.resolution, root=0)
                     show = None if index else (examples, name)
                     results.component_map(draw, name, kinds[index], values, cards={"DRAW": (index, "")}, show=show)
 
-            errors = draws.error_maps(nside=output.nside, fwhm=output.fwhm, each=keep, root=0)
+            errors = draws.error_maps(**output.resolution, each=keep, root=0)
         cards = {"NDRAWS": (options.count, "draws behind this standard deviation")}
         for name in list(errors):
             results.component_map(draws.mean, name, "error", errors.pop(name), cards=cards, show=(section, name))
@@ -80,8 +82,9 @@ def indices(job: Job, names: list[str] | None, method: str | None) -> None:
     results, solve = Results(job, "indices", ["index", "index-error", "index-flags"]), job.settings.solve
     section = Section("Spectral indices", "The index β of each fitted component. The other results use these maps.")
     with results.pending(extra_maps=3):
+        problem = with_learnt_spectra(job, results)
         with job.terminal.task("Fitting the indices") as task:
-            fit = job.problem.fit_indices(
+            fit = problem.fit_indices(
                 options.fit,
                 seed=solve.seed,
                 tol=solve.tol,

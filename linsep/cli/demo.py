@@ -1,6 +1,7 @@
 """`linsep demo`: a simulated sky, written as an analyst would hold it and separated by `linsep solve`."""
 
 import zlib
+from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
@@ -10,18 +11,21 @@ from ..io.atomic import atomic_write
 from ..io.fits_output import write_map
 from ..io.maps import read_map
 from ..io.output import OutputFolder
+from ..io.spectra import write_spectrum
 from ..model.band import Band
 from ..model.presets import PRESETS
 from ..model.priors import HarmonicPrior
 from ..report import plots
 from ..report.preview import preview
 from ..report.tables import Table, amplitude_unit
-from ..simulate import Sky, planck_like
+from ..simulate import Sky, draw_sky, planck_like
 from . import commands
 from .job import Job, Request
 from .session import Session
 from .terminal import Terminal
 
+# The model sky has the faint low-frequency foregrounds of high latitudes, which would make a dull picture.
+_BRIGHTENING = {"synchrotron": 30, "freefree": 20}
 _GALACTIC = {"COORDSYS": ("G", ""), "CREATOR": ("linsep demo", "a simulation")}
 
 
@@ -37,7 +41,7 @@ def run_demo(
             "and `linsep demo --overwrite` starts afresh."
         )
     with terminal.task(f"Simulating nine Planck-like bands at nside {nside} in {folder}"):
-        sky = planck_like(nside, seed=seed, polarized=polarized)
+        sky = _simulate(nside, seed, polarized)
         _write_inputs(sky, folder / "sky", nside, seed)
         with atomic_write(run_file) as stream:
             stream.write(_signed(_run_file_text(sky, nside).encode()))
@@ -46,6 +50,16 @@ def run_demo(
     terminal.table(_compare(sky, results, folder / "demo.png"))
     terminal.say(f"\n{folder / 'demo.png'} shows truth, estimate and difference.")
     terminal.say(f"Next, try `linsep check`, `linsep sample` or `linsep evidence` on {run_file}.")
+
+
+def _simulate(nside: int, seed: int, polarized: bool) -> Sky:
+    model = planck_like(nside, seed=seed, polarized=polarized)
+    components = []
+    for component in model.components:
+        assert isinstance(component.prior, HarmonicPrior)
+        cl = np.asarray(component.prior.cl) * _BRIGHTENING.get(component.name, 1) ** 2
+        components.append(replace(component, prior=HarmonicPrior(cl)))
+    return draw_sky(model.bands, components, seed)
 
 
 def _signed(text: bytes) -> bytes:
@@ -83,9 +97,7 @@ def _write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
         write_map(folder.stage("mask.fits"), mask, columns=["MASK"], unit="", cards=_GALACTIC, dtype=np.uint8)
         for component in sky.components:
             assert isinstance(component.prior, HarmonicPrior)
-            cl = np.atleast_2d(component.prior.cl)
-            table, heading = np.vstack([np.arange(cl.shape[1]), cl]).T, "l TT EE BB TE"[: 1 + 3 * len(cl)]
-            np.savetxt(folder.stage(f"{component.name}_spectrum.txt"), table, "%.8g", header=heading)
+            write_spectrum(folder.stage(f"{component.name}_spectrum.txt"), np.asarray(component.prior.cl))
             truth = folder.stage(f"{component.name}_truth.fits")
             write_map(truth, sky.map(component.name), unit=component.unit, cards=_GALACTIC)
         folder.publish({"nside": nside, "seed": seed})
@@ -109,14 +121,14 @@ def _run_file_text(sky: Sky, nside: int) -> str:
     for band in sky.bands:
         fwhm = PRESETS[f"planck-{band.frequency:g}"].fwhm * 2048 / nside
         stokes = ', stokes = "IQU"' * (band.stokes == "IQU")
-        lines.append(f'"{band.label}" = {{ map = "sky/{_band_file(band)}", fwhm = {fwhm:g}{stokes} }}')
+        lines.append(f'"{band.label}" = {{ map = "sky/{_band_file(band)}", fwhm = {fwhm:.10g}{stokes} }}')
     lines += ["", "# A component's name chooses its SED, unless `sed` does."]
     for component in sky.components:
         lines.append(f"[components.{component.name}]")
         for key in ("beta", "temperature", "pivot"):
             if getattr(component.sed, key, None) is not None:
                 lines.append(f"{key} = {getattr(component.sed, key)}")
-        lines += [f'spectrum = {{ file = "sky/{component.name}_spectrum.txt", quantity = "Cl" }}', ""]
+        lines += [f'spectrum = "sky/{component.name}_spectrum.txt"', ""]
     return "\n".join([*lines, "[output]", 'folder = "results"', ""])
 
 

@@ -1,13 +1,13 @@
 """A run file turned into a Problem: the start that `check`, `solve`, `sample`, `evidence` and `indices` share."""
 
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
 from ..inference.groups import Groups
 from ..io import assemble
-from ..io.runfile import RunFile, read_run_file
+from ..io.runfile import read_run_file
 from ..model.band import Band
 from ..operators.threads import set_threads, thread_count
 from ..problem import Problem
@@ -34,10 +34,9 @@ class Job:
 
     def __init__(self, session: Session, request: Request) -> None:
         self.session, self.request, self.terminal = session, request, session.terminal
-        run = read_run_file(request.run_file)
-        solve = run.settings.solve.changed(request.solve)
-        self.run: RunFile = replace(run, settings=run.settings.model_copy(update={"solve": solve}))
-        self.settings = self.run.settings
+        self.run = read_run_file(request.run_file)
+        solve = self.run.settings.solve.changed(request.solve)
+        self.settings = self.run.settings.model_copy(update={"solve": solve})
         self._readers = assemble.band_readers(self.run)
         self.learnt = assemble.names_to_learn(self.run)
         if solve.threads is not None:

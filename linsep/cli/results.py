@@ -30,6 +30,7 @@ from ..solution import Solution
 from .job import Job, duration
 
 REPORT, FAILURE_REPORT, CHECKPOINT = "report.html", "not-converged.html", "checkpoint.npz"
+FITTED = "fitted.toml"
 _SHORT_RUN = 30.0  # seconds of work that are not worth a checkpoint, which would only stand in the way of an edit
 
 
@@ -38,14 +39,14 @@ class Results:
 
     Args:
         kinds: The maps that the command may write for each component, beyond those of a solve.
-        files: Any other files that it may write.
+        fits_priors: Whether it fits priors even when the run file gives every spectrum.
 
     Attributes:
         sections: The command's own part of the report.
         summary: Its own part of the JSON summary.
     """
 
-    def __init__(self, job: Job, command: str, kinds: Iterable[str] = (), files: Iterable[str] = ()) -> None:
+    def __init__(self, job: Job, command: str, kinds: Iterable[str] = (), fits_priors: bool = False) -> None:
         self.job, self.command, self.terminal = job, command, job.terminal
         self.path = job.request.output or job.run.output / ("" if command == "solve" else command)
         self.checkpoint = self.path / CHECKPOINT
@@ -55,11 +56,16 @@ class Results:
         self._options = job.settings.output
         self._stems, self._band_stems = file_stems(job.settings.components), file_stems(job.settings.bands)
         kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
-        names = [REPORT, *files, *(f"{stem}_{kind}.fits" for stem in self._stems.values() for kind in kinds)]
+        names = [REPORT, *(f"{stem}_{kind}.fits" for stem in self._stems.values() for kind in kinds)]
         names += [f"{stem}_residual.fits" for stem in self._band_stems.values()]
+        if fits_priors or job.learnt:
+            names += [FITTED, *map(self.spectrum_file, self._stems)]
         self.folder: OutputFolder | None = None
         if job.session.leader:
             self.folder = OutputFolder(self.path, names, inputs=job.run.inputs, overwrite=job.request.overwrite)
+
+    def spectrum_file(self, name: str) -> str:
+        return f"{self._stems[name]}_spectrum.txt"
 
     @contextmanager
     def pending(self, extra_maps: int = 0) -> Iterator[None]:
@@ -164,7 +170,7 @@ class Results:
             name = component.name
             pivot = getattr(component.sed, "pivot", None)
             caption = name + (f" at {pivot:g} GHz" if pivot else "")
-            values = solution.map(name, nside=options.nside, fwhm=options.fwhm, root=0)
+            values = solution.map(name, **options.resolution, root=0)
             self.component_map(solution, name, "map", values, show=(maps, caption))
             del values
             if not self._is_patch:
@@ -216,7 +222,7 @@ class Results:
         if self.folder is None:
             return
         cards = {**self._cards(solution), **self._component_cards(solution, component)}
-        cards |= {"PRODUCT": (kind, "what this file holds"), "FWHM": (0.0, "[deg] no beam")}
+        cards |= {"PRODUCT": (kind, "what this file holds"), "FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
         path, unit = self.folder.stage(f"{self._stems[component.name]}_{kind}.fits"), unit or f"1/{component.unit}"
         pixel_size = solution.problem.bands[0].pixel_size
         if pixel_size is None:
@@ -269,7 +275,7 @@ class Results:
             "THETA": (theta and (" ".join(map(str, theta)) if np.ndim(theta) else float(theta)), "the prior's weight"),
             "LMAX": (int(solution.problem.lmax[component.name]), "highest multipole"),
             "FWHM": ((self._options.fwhm or 0.0) / 60, "[deg] Gaussian beam of this map"),
-            "PIXWIN": (False, "whether a pixel window is applied"),
+            "PIXWIN": (self._options.pixel_window, "whether a pixel window is applied"),
         }
 
     def _wants_amplitude_errors(self, solution: Solution) -> bool:
@@ -336,9 +342,9 @@ class Results:
     def _try_output_options(self) -> None:
         """A grid or beam that the maps cannot have is refused now, and not after the solve."""
         system, options = self.job.problem.system, self._options
-        if options.nside or options.fwhm:
+        if any(options.resolution.values()):
             with naming("[output]"):
-                system.map(system.space.zeros(), self.job.problem.components[0].name, options.nside, options.fwhm)
+                system.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
 
     def _size(self, extra_maps: int) -> int:
         """About how many bytes the results take."""

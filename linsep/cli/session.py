@@ -12,6 +12,7 @@ from typing import Any
 from rich.console import Console
 
 from ..errors import ConvergenceError, InputError
+from ..operators.ranks import Ranks
 from .launch import launch
 from .terminal import Terminal, plain
 
@@ -26,8 +27,12 @@ class Session:
     comm: Any = None
 
     @property
+    def ranks(self) -> Ranks:
+        return Ranks.of(self.comm)
+
+    @property
     def leader(self) -> bool:
-        return self.comm is None or self.comm.rank == 0
+        return self.ranks.rank == 0
 
 
 @contextmanager

@@ -14,7 +14,7 @@ from ..model import sed
 from ..model.band import Band
 from ..model.component import Component, Template
 from ..model.lcdm import lcdm
-from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, Prior
+from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
 from ..model.units import microkelvin_per_unit, parse_unit
 from . import schema
 from .alm import read_alm
@@ -75,17 +75,18 @@ def band_unit(run: RunFile, name: str) -> str:
 
 
 def build_components(run: RunFile, bands: Sequence[Band]) -> list[Component]:
-    """The components. One whose spectrum is to be learnt (see `names_to_learn`) has no prior yet."""
+    """The components. One whose spectrum is to be learnt (see `names_to_learn`) starts from a power law."""
     return [_component(run, name, section, bands) for name, section in run.settings.components.items()]
 
 
 def names_to_learn(run: RunFile) -> list[str]:
-    """The components that need a power spectrum and are given none. The CMB has the built-in one."""
-    return [
-        name
-        for name, section in run.settings.components.items()
-        if section.prior in ("harmonic", "entropy") and section.spectrum is None and _sed_name(name, section) != "cmb"
-    ]
+    """The components with a harmonic prior that are given no spectrum. The CMB has the built-in one."""
+    names = []
+    for name, section in run.settings.components.items():
+        with naming(f"component {name!r}"):
+            if _sed_name(name, section) != "cmb" and section.prior == "harmonic" and section.spectrum is None:
+                names.append(name)
+    return names
 
 
 def _file(run: RunFile, entry: str | schema.Section) -> dict[str, Any]:
@@ -120,8 +121,8 @@ def _component(run: RunFile, name: str, section: schema.ComponentSection, bands:
             sed=emission,
             prior=_prior(section, spectrum),
             lmax=section.lmax,
-            template=section.template and _template(run, section.template, stokes, bands),
-            mean=section.mean and _mean(run, section.mean, stokes, emission, bands),
+            template=None if section.template is None else _template(run, section.template, stokes, bands),
+            mean=None if section.mean is None else _mean(run, section.mean, stokes, emission, bands),
             polarized_sed=in_polarization,
             stokes=stokes,
         )
@@ -158,8 +159,12 @@ def _prior(section: schema.ComponentSection, spectrum: np.ndarray | None) -> Pri
         options["theta"] = tuple(section.theta)
     if section.prior == "laplacian":
         return LaplacianPrior(**options)
-    if section.prior == "flat" or spectrum is None:
+    if section.prior == "flat":
         return None
+    if spectrum is None:
+        if section.prior == "entropy" or options:
+            raise InputError(f"{'an entropy prior' if section.prior == 'entropy' else '`theta`'} needs a `spectrum`")
+        return PowerLawPrior()
     return (HarmonicPrior if section.prior == "harmonic" else EntropyPrior)(spectrum, **options)
 
 
@@ -215,7 +220,7 @@ def _template(run: RunFile, section: schema.TemplateSection, stokes: str, bands:
         options["map"] = _stokes_maps(_source(run, section.map, bands), stokes)
     if section.alm is not None:
         options["alm"] = read_alm(run.locate(section.alm), polarized=stokes != "I")
-    polarized = stokes != "I" and np.ndim(options.get("map", options.get("alm"))) > 1
+    polarized = stokes != "I" and np.ndim(options.get("map", options.get("alm", 0))) > 1
     if section.beam is not None:
         beam = _file(run, section.beam)
         options["beam"] = read_beam(beam.pop("file"), polarized=polarized, **beam)

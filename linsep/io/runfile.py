@@ -29,13 +29,17 @@ class RunFile:
 
     def locate(self, name: str) -> Path:
         """The file that the run file calls `name`."""
-        path = _inside(_inside(self.path.parent, self.settings.data_folder), name)
+        path = _inside(self.data_folder, name)
         if not path.is_file():
             neighbours = sorted(file.name for file in path.parent.iterdir()) if path.parent.is_dir() else []
             advice = nearest(path.name, neighbours) or "Paths are relative to the run file."
             raise InputError(f"there is no file {str(path)!r}. {advice}")
         self.inputs.append(path)
         return path
+
+    @property
+    def data_folder(self) -> Path:
+        return _inside(self.path.parent, self.settings.data_folder)
 
     @property
     def output(self) -> Path:

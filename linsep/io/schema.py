@@ -22,6 +22,10 @@ def _form(value: Any) -> str:
     return "<other>" if isinstance(value, str | dict | BaseModel) else "<number>"
 
 
+def _one_or_list(value: Any) -> str:
+    return "<list>" if isinstance(value, list) else "<one>"
+
+
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Positive = Annotated[Number, Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
@@ -37,7 +41,7 @@ Label = Annotated[
 ]
 Columns = Annotated[
     Annotated[Label, Tag("<one>")] | Annotated[list[Label], Tag("<list>")],
-    Discriminator(lambda value: "<list>" if isinstance(value, list) else "<one>"),
+    Discriminator(_one_or_list),
 ]
 
 
@@ -210,6 +214,12 @@ class BandSection(Section):
 SEDName = Literal["cmb", "synchrotron", "free-free", "dust", "power-law"]
 
 
+Fit = Annotated[
+    Annotated[Literal["theta", "slope", "bands", False], Tag("<one>")] | Annotated[list[Whole], Tag("<list>")],
+    Discriminator(_one_or_list),
+]
+
+
 class SEDSection(Section):
     sed: (
         Annotated[
@@ -256,6 +266,7 @@ class ComponentSection(SEDSection):
     polarized_sed: SEDSection | None = None
     template: TemplateSection | None = None
     mean: MeanSection | None = None
+    fit: Fit | None = None
 
     @model_validator(mode="after")
     def _check_prior(self) -> Self:
@@ -276,7 +287,6 @@ class SolveSection(Section):
     padding: Whole | None = None
     threads: Count | None = None
     groups: Count = 1
-    groups: Count = 1
     memory_limit: Positive | None = None
     seed: Whole = 0
     checkpoint: bool = True
@@ -289,10 +299,16 @@ class OutputSection(Section):
     folder: Text | None = None
     nside: Annotated[Count, Field(le=8192)] | None = None
     fwhm: NotNegative | None = None
+    pixel_window: bool = False
     precision: Literal["single", "double"] = "single"
     residuals: bool = True
     inverse_filtered: bool = False
     amplitude_errors: bool | None = None
+
+    @property
+    def resolution(self) -> dict[str, Any]:
+        """The options of `Solution.map`."""
+        return {"nside": self.nside, "fwhm": self.fwhm, "pixel_window": self.pixel_window}
 
 
 class SampleSection(Section):
@@ -300,6 +316,16 @@ class SampleSection(Section):
 
     count: Annotated[Whole, Field(ge=2, le=100_000)] = 20
     keep_draws: bool = True
+
+
+class EvidenceSection(Section):
+    heading = "under [evidence]"
+
+    noise: Annotated[
+        Annotated[bool, Tag("<one>")] | Annotated[list[Text], Tag("<list>")], Discriminator(_one_or_list)
+    ] = False
+    probes: Count | None = None
+    log_evidence: bool = False
 
 
 class IndicesSection(Section):
@@ -339,8 +365,9 @@ class Settings(Section):
     solve: SolveSection = SolveSection()
     output: OutputSection = OutputSection()
     sample: SampleSection = SampleSection()
+    evidence: EvidenceSection = EvidenceSection()
     indices: IndicesSection = IndicesSection()
 
 
 _HEADED: list[type[Section]] = [Settings, BandSection, ComponentSection, SolveSection, OutputSection]
-_HEADED += [SampleSection, IndicesSection]
+_HEADED += [SampleSection, EvidenceSection, IndicesSection]

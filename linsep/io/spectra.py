@@ -1,4 +1,4 @@
-"""Angular power spectra from tables."""
+"""Angular power spectra in tables."""
 
 from collections.abc import Sequence
 
@@ -57,6 +57,13 @@ def read_spectrum(
                 raise InputError(f"its unit is {unit!r}, but a spectrum is in the square of µK_CMB or µK_RJ.")
             spectra *= (1e6 * scale) ** 2
     return spectra[0] if len(spectra) == 1 else spectra
+
+
+def write_spectrum(path: FilePath, cl: np.ndarray) -> None:
+    """Write C_l from l = 0, as one row or the rows TT, EE, BB and TE, under headings that say what it is."""
+    rows = np.atleast_2d(cl)
+    heading = " ".join(["l", *(f"Cl_{pair}" for pair in list(_HEALPIX_NAMES)[: len(rows)])])
+    np.savetxt(path, np.vstack([np.arange(rows.shape[1]), rows]).T, "%.12g", header=heading)
 
 
 def _positions(table: Table, column: str | int | Sequence[str | int] | None, polarized: bool) -> list[int]:

@@ -1,6 +1,6 @@
 """The figures. Users' names never enter one: captions are the page's, where they stay text in any script."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -8,13 +8,13 @@ from matplotlib import colormaps
 from matplotlib.axes import Axes
 from matplotlib.colors import AsinhNorm, Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import MaxNLocator
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
 
 from .preview import Power, mollweide
 from .tables import pretty_unit
 
 SPECTRA = ("TT", "EE", "BB")
-_PLOT_SIZE = (4.6, 3.1)
+_PLOT_SIZE = (3.9, 2.9)
 _HIDDEN = "#b9bdc4"
 
 
@@ -38,7 +38,8 @@ def draw_map(axes: Axes, values: np.ndarray, unit: str, scale: Normalize) -> Non
         image, inside = mollweide(values, 800), mollweide(inside, 800)
     low, high = float(scale.vmin or 0), float(scale.vmax or 0)
     axes.imshow(inside, origin="lower", cmap=colormaps["Greys"].with_extremes(under=_HIDDEN), vmin=1, vmax=2)
-    picture = axes.imshow(image, origin="lower", cmap="RdBu_r" if low == -high else "viridis", norm=scale)
+    colours = "RdBu_r" if low == -high else "viridis"
+    picture = axes.imshow(image, origin="lower", cmap=colours, norm=scale, interpolation="nearest")
     axes.set_axis_off()
     bar = axes.figure.colorbar(picture, cax=axes.inset_axes((0.2, -0.09, 0.6, 0.04)), orientation="horizontal")
     ticks = scale.inverse(np.linspace(0, 1, 5 if isinstance(scale, AsinhNorm) else 3))
@@ -49,8 +50,8 @@ def draw_map(axes: Axes, values: np.ndarray, unit: str, scale: Normalize) -> Non
 
 
 def map_figure(values: np.ndarray, unit: str, *, centred: bool = True) -> Figure:
-    figure = Figure(figsize=(4.6, 2.8 if values.ndim == 1 else 4.2))
-    draw_map(figure.add_axes((0.01, 0.15, 0.98, 0.84)), values, unit, colour_scale(values, centred=centred))
+    figure = Figure(figsize=(3.8, 2.4 if values.ndim == 1 else 3.6))
+    draw_map(figure.add_axes((0.01, 0.17, 0.98, 0.82)), values, unit, colour_scale(values, centred=centred))
     return figure
 
 
@@ -71,7 +72,7 @@ def convergence_figure(history: np.ndarray, tol: float) -> Figure:
     axes = _axes("iteration", "estimated error, in posterior σ")
     axes.semilogy(np.arange(len(history)), history, marker="." if len(history) < 80 else None)
     axes.axhline(tol, color="k", linestyle=":", label=f"tolerance, {tol:g}")
-    axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
     return _finished(axes)
 
 
@@ -88,9 +89,39 @@ def spectrum_figure(power: Power, unit: str) -> Figure:
     return _finished(axes)
 
 
+def fitted_spectrum_figure(cl: np.ndarray, band_powers: Sequence[Any], unit: str) -> Figure:
+    """A fitted prior's D_l, with the evidence's band powers, if it has any, as points with errors."""
+    axes = _spectrum_axes(unit)
+    for row, values in enumerate(np.atleast_2d(cl)[:3]):
+        _plot_power(axes, np.arange(values.size), values, color=f"C{row}", linewidth=1, label=SPECTRA[row])
+    for power in band_powers:
+        if power.detected:
+            across = [[max(power.ell - power.lmin, 0)], [max(power.lmax - power.ell, 0)]]
+            axes.errorbar(power.ell, power.dl, power.error, across, ".", color=f"C{'TEB'.index(power.kind)}", lw=0.8)
+    return _finished(axes)
+
+
+def profile_figure(profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
+    """ln Z against θ, for one field or for each of T, E and B."""
+    axes = _axes("θ", "ln Z − its maximum")
+    for kind, (theta, log_evidence) in profiles.items():
+        axes.semilogx(theta, log_evidence, color=f"C{'TEB'.index(kind)}", label=kind if len(profiles) > 1 else None)
+    axes.axhline(-0.5, color="k", linestyle=":", label="1 σ")
+    low, high = axes.get_xlim()
+    if high < 10 * low:
+        axes.set_xscale("linear")
+        axes.xaxis.set_major_locator(MaxNLocator(4))
+    else:
+        axes.xaxis.set_minor_formatter(NullFormatter())
+    return _finished(axes)
+
+
 def _spectrum_axes(unit: str) -> Axes:
     axes = _axes("multipole ℓ", f"ℓ(ℓ+1)Cℓ / 2π, ({pretty_unit(unit)})²")
     axes.set(xscale="log", yscale="log")
+    axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
+    axes.xaxis.set_major_formatter(ScalarFormatter())
+    axes.xaxis.set_minor_formatter(NullFormatter())
     return axes
 
 

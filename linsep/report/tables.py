@@ -102,7 +102,7 @@ def amplitudes_table(amplitudes: Amplitudes, errors: Amplitudes) -> Table:
         (band, *(with_error(fitted[name], errors.get(band, {}).get(name)) if name in fitted else "" for name in names))
         for band, fitted in amplitudes.items()
     ]
-    return Table("Fitted offsets (µK_CMB) and templates (µK_CMB per unit of the template)", ("band", *names), rows)
+    return Table("Fitted amplitudes, in µK_CMB per unit of each map", ("band", *names), rows)
 
 
 def amplitude_unit(component: Component) -> str:

@@ -1,0 +1,146 @@
+"""Priors fitted by the evidence: `linsep evidence`, and the spectra that the other commands learn first."""
+
+from __future__ import annotations
+
+import os
+from dataclasses import asdict
+from typing import TYPE_CHECKING, Any
+
+import tomli_w
+
+from ..errors import InputError
+from ..io.schema import nearest
+from ..io.spectra import write_spectrum
+from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ..problem import Problem
+from ..report import plots
+from ..report.page import Section
+from ..report.tables import Table, listed, with_error
+from ..report.verdict import Finding
+from .job import Job
+from .results import FITTED, Results
+
+if TYPE_CHECKING:
+    from ..inference.evidence import EvidenceFit
+
+
+def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_evidence: bool | None) -> None:
+    options = job.settings.evidence.changed({"noise": noise, "log_evidence": log_evidence})
+    wanted = _what_to_fit(job, choices)
+    results = Results(job, "evidence", fits_priors=True)
+    with results.pending():
+        fit = _maximize(job, results, wanted, options.noise)
+        if options.log_evidence:
+            with job.terminal.task("Estimating ln Z"):
+                value = fit.problem.log_evidence(seed=job.settings.solve.seed)
+            results.summary["evidence"] |= {"log_evidence": value.value, "log_evidence_error": value.error}
+            detail = "It compares models of the same data that leave the same modes free."
+            results.findings.append(Finding("good", f"ln Z = {with_error(value.value, value.error)}.", detail))
+        results.finish(fit.solution)
+    job.terminal.say(f"`linsep solve {results.path / FITTED}` uses the fitted values.")
+
+
+def with_learnt_spectra(job: Job, results: Results) -> Problem:
+    """The problem once the spectra that the run file leaves out are fitted, with every other prior held fixed."""
+    wanted = {name: job.settings.components[name].fit or "slope" for name in job.learnt}
+    return _maximize(job, results, wanted, noise=False).problem if wanted else job.problem
+
+
+def _what_to_fit(job: Job, choices: list[str] | None) -> dict[str, Any]:
+    """By component, what is fitted. `choices` are NAME or NAME=HOW, and replace the run file's."""
+    sections = job.settings.components
+    wanted: dict[str, Any] = {
+        name: ("slope" if name in job.learnt else "theta") if section.fit is None else section.fit
+        for name, section in sections.items()
+        if section.prior != "flat"
+    }
+    if choices:
+        defaults, wanted = wanted, {name: wanted[name] for name in job.learnt}
+        for choice in choices:
+            name, _, how = (choice, "", "") if choice in sections else choice.rpartition("=")
+            if name not in sections:
+                raise InputError(f"--fit: there is no component {name or how!r}. {nearest(name or how, sections)}")
+            wanted[name] = how or defaults.get(name) or "theta"
+    return {name: how for name, how in wanted.items() if how}
+
+
+def _maximize(job: Job, results: Results, wanted: dict[str, Any], noise: bool | list[str]) -> EvidenceFit:
+    solve = job.settings.solve
+    with job.terminal.task(
+        f"Fitting {listed([*wanted, *['the noise'] * bool(noise)] or ['nothing'])} by evidence"
+    ) as task:
+        fit = job.problem.maximize_evidence(
+            seed=solve.seed,
+            fit=wanted,
+            noise=noise,
+            probes=job.settings.evidence.probes,
+            tol=solve.tol,
+            maxiter=solve.maxiter,
+            progress=lambda step: task.update(step.text),
+        )
+    section = Section(
+        "Evidence",
+        "The priors' parameters that make the data most probable. θ multiplies a prior's precision, so a small θ "
+        "means a bright component. Each curve of ln Z is the one expected about the fit, with all else held fixed. "
+        "The other results use the fitted values.",
+    )
+    section.tables.append(Table("Fitted by evidence", ("parameter", "value"), fit._table()[1]))
+    for name in fit.undetected:
+        detail = "The data do not need it. Its prior is now so tight that its map is close to zero."
+        results.findings.append(Finding("caution", f"{name} is not detected.", detail))
+    keys = (
+        "theta",
+        "theta_error",
+        "theta_limit",
+        "undetected",
+        "slope",
+        "slope_error",
+        "noise_scale",
+        "noise_scale_error",
+        "probes",
+    )
+    band_powers = {name: list(map(asdict, powers)) for name, powers in fit.band_powers.items()}
+    results.summary["evidence"] = {key: getattr(fit, key) for key in keys} | {"band_powers": band_powers}
+    results.sections.append(section)
+    if results.folder is not None:
+        _draw(section, fit)
+        _write_fitted(job, results, fit, wanted)
+    return fit
+
+
+def _draw(section: Section, fit: EvidenceFit) -> None:
+    for component in fit.components:
+        name = component.name
+        if kinds := fit.profiles.get(name):
+            profiles = {kind: fit.profile(name, kind) for kind in kinds}
+            section.show(f"{name}: ln Z against θ", plots.profile_figure(profiles))
+        if name in fit.spectra:
+            figure = plots.fitted_spectrum_figure(fit.spectra[name], fit.band_powers.get(name, []), component.unit)
+            section.show(f"{name}: fitted spectrum", figure)
+
+
+def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str, Any]) -> None:
+    """The run file again, with the fitted values in place of the given ones."""
+    assert results.folder is not None
+    settings = job.run.settings.model_dump(exclude_unset=True, exclude_none=True)
+    data_folder = job.run.data_folder.resolve()
+    settings["data_folder"] = os.path.relpath(data_folder, results.path.resolve())
+    settings.get("output", {}).pop("folder", None)
+    for component in fit.components:
+        table, prior = settings["components"][component.name], component.prior
+        if component.name not in wanted:
+            continue
+        if isinstance(prior, HarmonicPrior):
+            file = results.spectrum_file(component.name)
+            write_spectrum(results.folder.stage(file), fit.spectra[component.name])
+            table.pop("theta", None)
+            table["spectrum"] = os.path.relpath(results.path.resolve() / file, data_folder)
+        elif isinstance(prior, LaplacianPrior):
+            table["theta"] = float(prior.theta or 0)
+        elif isinstance(prior, EntropyPrior):
+            table["alpha"] = float(prior.alpha or 2 * prior.m)
+    for name, scale in fit.noise_scale.items():
+        given = job.settings.bands[name].over(job.settings.every_band).noise_scale
+        settings["bands"][name]["noise_scale"] = float(given * scale)
+    text = f"# The run file, with the values that `linsep {results.command}` fitted.\n{tomli_w.dumps(settings)}"
+    results.folder.stage(FITTED).write_text(text, encoding="utf-8")

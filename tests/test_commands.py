@@ -1,0 +1,307 @@
+"""The commands, end to end on small skies: their results equal the library's, and their failures leave nothing."""
+
+import errno
+import re
+import subprocess
+import sys
+from html import escape
+from pathlib import Path
+
+import healpy as hp
+import numpy as np
+import pytest
+from astropy.io import fits
+from astropy.wcs import WCS
+from runs import LMAX, contents, dust_sed, linsep, patch_run, save, skip_figures, sphere_run, summary
+
+import linsep as ls
+from linsep.cli.terminal import Task
+from linsep.operators.pixel_window import pixel_window
+
+EXACT = {"solve": {"tol": 1e-5}, "output": {"precision": "double"}}
+
+
+@pytest.fixture
+def no_figures(monkeypatch):
+    skip_figures(monkeypatch)
+
+
+@pytest.fixture
+def never_solves(monkeypatch):
+    def start():
+        monkeypatch.setattr(ls.Problem, "solve", lambda *arguments, **options: pytest.fail("the solve began"))
+
+    return start
+
+
+def test_solve_writes_what_the_library_finds(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path)
+    settings |= {
+        "solve": {"tol": 1e-5},
+        "output": {"fwhm": 600.0, "nside": 4, "pixel_window": True, "inverse_filtered": True},
+    }
+    output = linsep("solve", save(tmp_path, settings), "--seed", 7)
+    expected, folder = ls.Problem(sky.bands, sky.components).solve(tol=1e-5), tmp_path / "run-results"
+    dust, header = hp.read_map(folder / "dust_map.fits", h=True)
+    beam = hp.gauss_beam(np.radians(10), LMAX) * pixel_window(4, LMAX)
+    np.testing.assert_allclose(dust, hp.alm2map(hp.almxfl(expected.alm["dust"], beam), 4), atol=1e-4)
+    np.testing.assert_allclose(hp.read_alm(folder / "cmb_alm.fits"), expected.alm["cmb"], atol=1e-4)
+    filtered = hp.read_alm(folder / "cmb_filtered-alm.fits")
+    np.testing.assert_allclose(filtered, expected.inverse_filtered("cmb"), atol=1e-5)
+    np.testing.assert_allclose(hp.read_map(folder / "mid_residual.fits"), expected.residual("mid"), 1e-6, 1e-4)
+    stated = {"TUNIT1": "uK_RJ", "ORDERING": "RING", "COORDSYS": "G", "FWHM": 10, "PIVOT": 353, "LMAX": LMAX}
+    stated |= {"VERSION": ls.__version__, "SEED": 7, "CONVERGE": True, "TOL": 1e-5, "BETA": 1.55}
+    assert {key: dict(header)[key] for key in stated} == stated
+    found = summary(folder)
+    assert (found["converged"], found["fit"], found["history"][-1]) == (True, "good", found["error"])
+    assert found["bands"]["mid"]["chi_squared"] == pytest.approx(expected.chi_squared["mid"].value)
+    assert {file.name for file in folder.iterdir()} == {*found["files"], "summary.json"}
+    errors = [float(error) for error in re.findall(r"iteration \d+: error (\S+) σ", output)]
+    assert errors[0] > 1e-5 >= errors[-1]
+    assert "\x1b" not in output
+
+
+def test_polarised_results_have_healpys_layout(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path, polarized=True)
+    linsep("solve", save(tmp_path, settings | EXACT), "-o", tmp_path / "out")
+    maps, header = hp.read_map(tmp_path / "out" / "dust_map.fits", field=None, h=True)
+    alm = hp.read_alm(tmp_path / "out" / "dust_alm.fits", hdu=(1, 2, 3))
+    np.testing.assert_allclose(maps, ls.Problem(sky.bands, sky.components).solve(tol=1e-5).map("dust"), atol=1e-4)
+    np.testing.assert_allclose(maps, hp.alm2map(alm, 8), atol=1e-9)
+    assert (dict(header)["POLCCONV"], dict(header)["TTYPE3"]) == ("COSMO", "U_STOKES")
+    assert "<figcaption>dust at 353 GHz, U<" in (tmp_path / "out" / "report.html").read_text(encoding="utf-8")
+
+
+def test_offsets_and_templates_come_back_with_errors(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path)
+    template = np.random.default_rng(3).normal(0, 10, 768)
+    hp.write_map(tmp_path / "template.fits", template)
+    hp.write_map(tmp_path / "low.fits", sky.bands[0].data + 500 + 2 * template, column_units="uK_CMB", overwrite=True)
+    settings["bands"]["low"] |= {"frequency": 70, "offsets": "monopole", "templates": {"spur": "template.fits"}}
+    assert "±" in linsep("solve", save(tmp_path, settings))
+    low = summary(tmp_path / "run-results")["bands"]["low"]
+    for name, true in {"monopole": 500, "spur": 2}.items():
+        assert abs(low["amplitudes"][name] - true) < 4 * low["amplitude_errors"][name] < 0.1 * true
+
+
+@pytest.mark.parametrize("method", ["cg", "relaxation", "svd"])
+def test_a_patch_keeps_its_place_on_the_sky(tmp_path, no_figures, method):
+    bands, settings = patch_run(tmp_path)
+    priors = [ls.LaplacianPrior(0.1), ls.LaplacianPrior(0.2)]
+    if method == "svd":
+        priors, settings["components"] = [None, None], {"cmb": {"prior": "flat"}, "dust": {"prior": "flat"}}
+    output = linsep("solve", save(tmp_path, settings | EXACT | {"solve": {"tol": 1e-5, "method": method}}))
+    components = [ls.Component("cmb", ls.sed.CMB(), priors[0]), ls.Component("dust", dust_sed(), priors[1])]
+    image, header = fits.getdata(tmp_path / "run-results" / "cmb_map.fits", header=True)
+    np.testing.assert_allclose(image, ls.Problem(bands, components).solve(tol=1e-5).map("cmb"), atol=1e-3)
+    assert WCS(header).wcs_pix2world(11, 8, 0) == pytest.approx([120, 40])
+    assert (header["BUNIT"], header["METHOD"]) == ("uK_CMB", method)
+    assert ("pixels are undetermined" in output) == (method == "svd")
+
+
+def test_sample_writes_the_librarys_draws_and_errors(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path)
+    linsep("sample", save(tmp_path, settings | EXACT), "-n", 3, "--seed", 4)
+    draws, folder = ls.Problem(sky.bands, sky.components).sample(3, 4, tol=1e-5), tmp_path / "run-results" / "sample"
+    np.testing.assert_allclose(hp.read_map(folder / "cmb_draw-0002.fits"), draws[2].map("cmb"), atol=1e-3)
+    np.testing.assert_allclose(hp.read_map(folder / "dust_error.fits"), draws.error_map("dust"), atol=1e-3)
+    linsep("sample", tmp_path / "run.toml", "-n", 2, "--overwrite")
+    assert not (folder / "cmb_draw-0002.fits").exists()
+
+
+def test_indices_finds_the_index(tmp_path, no_figures):
+    _, settings = patch_run(tmp_path, frequencies={"a": 100.0, "b": 143.0, "c": 217.0, "d": 353.0}, beta=1.7)
+    path = save(tmp_path, settings)
+    assert "Did you mean 'dust'?" in linsep("indices", path, "--fit", "dusty", status=2)
+    linsep("indices", path, "--fit", "dust", "--method", "global")
+    folder = tmp_path / "run-results" / "indices"
+    assert np.median(fits.getdata(folder / "dust_index.fits")) == pytest.approx(1.7, abs=0.02)
+    assert summary(folder)["indices"]["components"]["dust"]["mean"] == pytest.approx(1.7, abs=0.02)
+
+
+def test_a_bad_fit_is_said_plainly(tmp_path, no_figures):
+    _, settings = sphere_run(tmp_path)
+    settings["bands"]["low"]["rms"] = 2.0
+    settings["components"]["dust"]["theta"] = 30.0
+    output = linsep("solve", save(tmp_path, settings))
+    page = (tmp_path / "run-results" / "report.html").read_text(encoding="utf-8")
+    for text in (output, page):
+        assert re.search(r"The model fits badly.*too high in low \(", text)
+        assert "The prior of dust is too tight" in text
+    assert summary(tmp_path / "run-results")["fit"] == "bad"
+
+
+def test_names_stay_text(tmp_path):
+    _, settings = sphere_run(tmp_path)
+    bands = ["../../é/$\\frac{$", "[bold]x[/red] :smile: \x1b[2J", "../../É/$\\frac{$"]
+    names = ["<script>alert('&')</script>" * 5, "/tmp/塵 dust"]
+    settings["bands"] = dict(zip(bands, settings["bands"].values(), strict=True))
+    cmb, dust = settings["components"].values()
+    settings["components"] = {names[0]: cmb | {"sed": "cmb"}, names[1]: dust | {"sed": "dust"}}
+    path, folder = save(tmp_path, settings | {"title": "</title>{{ 7 * 7 }}"}), tmp_path / "a" / "b" / "out"
+    before = set(contents(tmp_path))
+    output = linsep("solve", path, "-o", folder)
+    written = {tmp_path / file for file in set(contents(tmp_path)) - before}
+    assert {file.parent for file in written} == {folder}
+    assert len({file.name.casefold() for file in written}) == 3 + 2 * 2 + 2
+    assert "[bold]x[/red] :smile: \\x1b[2J" in output
+    page, found = (folder / "report.html").read_text(encoding="utf-8"), summary(folder)
+    assert "<script" not in page
+    assert escape("</title>{{ 7 * 7 }}") in page
+    assert page.count('src="data:image/') == page.count("src=") == 3 + 2 * 2 + 1
+    for table, kind, keyword in (("components", "map", "COMPNAME"), ("bands", "residual", "BAND")):
+        for name in settings[table]:
+            header = fits.getheader(folder / f"{found[table][name]['stem']}_{kind}.fits", 1)
+            assert header[keyword].encode().decode("unicode_escape") == name
+
+
+def test_earlier_results_and_inputs_are_protected_before_the_solve(tmp_path, no_figures, never_solves):
+    _, settings = sphere_run(tmp_path)
+    path = save(tmp_path, settings)
+    linsep("solve", path)
+    (tmp_path / "run-results" / "notes.txt").write_text("mine")
+    settings["components"]["cmb2"] = settings["components"].pop("cmb") | {"sed": "cmb"}
+    linsep("solve", save(tmp_path, settings), "--overwrite")
+    left = {file.name for file in (tmp_path / "run-results").glob("[cn]*")}
+    assert left == {"cmb2_map.fits", "cmb2_alm.fits", "notes.txt"}
+    never_solves()
+    settings["components"]["cmb2"]["mean"] = {"map": "run-results/cmb2_map.fits"}
+    reuse, too_fine = save(tmp_path, settings, "reuse.toml"), save(tmp_path, patch_settings(tmp_path), "patch.toml")
+    before = contents(tmp_path)
+    assert "--overwrite" in linsep("solve", path, status=2)
+    assert "is an input" in linsep("solve", reuse, "-o", tmp_path / "run-results", "--overwrite", status=2)
+    assert "cannot be written" in linsep("solve", path, "-o", tmp_path / "mask.fits" / "out", status=2)
+    assert "has no nside" in linsep("solve", too_fine, status=2)
+    assert "--tol must be greater than 0" in linsep("solve", path, "--tol", 0, status=2)
+    assert contents(tmp_path) == before
+    assert not (tmp_path / "patch-results").exists()
+
+
+def patch_settings(folder):
+    (folder / "patch").mkdir()
+    return patch_run(folder / "patch")[1] | {"data_folder": "patch", "output": {"nside": 8}}
+
+
+def test_a_full_disk_leaves_earlier_results_whole(tmp_path, no_figures, never_solves, monkeypatch):
+    path = save(tmp_path, sphere_run(tmp_path)[1])
+    linsep("solve", path)
+    before = contents(tmp_path)
+
+    def fill_up(file, *arguments, **options):
+        Path(file).write_bytes(b"SIMPLE")
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr("linsep.io.fits_output.write_alm", fill_up)
+    assert "No space left on device" in linsep("solve", path, "--overwrite", "--tol", 1, status=1)
+    assert contents(tmp_path) == before
+    never_solves()
+    monkeypatch.setattr("shutil.disk_usage", lambda path: type("Usage", (), {"free": 100}))
+    assert "Make room" in linsep("solve", path, "--overwrite", status=2)
+
+
+def test_no_convergence_leaves_nothing_that_looks_finished(tmp_path, no_figures):
+    path = save(tmp_path, sphere_run(tmp_path)[1])
+    assert "Not converged" in linsep("solve", path, "--maxiter", 1, status=3)
+    assert [file.name for file in (tmp_path / "run-results").iterdir()] == ["not-converged.html"]
+    linsep("solve", path)
+    assert not (tmp_path / "run-results" / "not-converged.html").exists()
+
+
+def test_an_interrupted_run_resumes(tmp_path, no_figures, monkeypatch):
+    sky, settings = sphere_run(tmp_path)
+    settings |= EXACT | {"solve": {"tol": 1e-5, "checkpoint_interval": 0}}
+    path, folder = save(tmp_path, settings), tmp_path / "run-results"
+
+    def press_ctrl_c(self, state):
+        if state.iteration == 3:
+            raise KeyboardInterrupt
+
+    with monkeypatch.context() as patched:
+        patched.setattr(Task, "solver", press_ctrl_c)
+        assert "resumes from" in linsep("solve", path, status=130)
+    assert [file.name for file in folder.iterdir()] == ["checkpoint.npz"]
+    saved = (folder / "checkpoint.npz").read_bytes()
+    assert "after 3 iterations" in linsep("solve", path)
+    expected = ls.Problem(sky.bands, sky.components).solve(tol=1e-5).map("cmb")
+    np.testing.assert_allclose(hp.read_map(folder / "cmb_map.fits"), expected, atol=1e-3)
+    assert not (folder / "checkpoint.npz").exists()
+
+    (folder / "checkpoint.npz").write_bytes(saved)
+    settings["every_band"]["rms"] = 6.0
+    assert "--restart" in linsep("solve", save(tmp_path, settings), "--overwrite", status=2)
+    assert "resuming" not in linsep("solve", path, "--overwrite", "--restart")
+
+
+def test_the_demo_can_be_run_again_and_respects_edits(tmp_path, no_figures, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    output = linsep("demo", "--nside", 16)
+    assert float(re.search(r"(?m)^cmb .* (\S+) *$", output)[1]) > 0.98
+    assert "The model fits." in output
+    assert (tmp_path / "linsep-demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
+    monkeypatch.setattr("linsep.report.plots.draw_map", lambda *arguments: None)
+    assert "dust Q" in linsep("demo", "--nside", 8, "--polarized")
+    assert not list(tmp_path.rglob("freefree*"))
+    with (tmp_path / "linsep-demo" / "run.toml").open("a") as file:
+        file.write("fwhm = 60\n")
+    assert "--overwrite" in linsep("demo", status=2)
+    assert [file.name for file in tmp_path.iterdir()] == ["linsep-demo"]
+
+
+def test_the_module_runs_and_survives_a_narrow_encoding():
+    environment = {"PYTHONIOENCODING": "ascii"}
+    command = [sys.executable, "-m", "linsep", "solve", "--help"]
+    assert "--overwrite" in subprocess.run(command, capture_output=True, text=True, env=environment, check=True).stdout
+
+
+def test_wmap_gives_plancks_cmb(tmp_path, shared_data, no_figures):
+    linsep("solve", Path(__file__).parents[1] / "docs" / "examples" / "wmap.toml", "-o", tmp_path)
+    smica = hp.read_map(shared_data / "cmb_reference_n128" / "map_smica_nside_128.fits", dtype=float)
+    kept = hp.read_map(shared_data / "masks" / "com_mask_cutoff_0.9_nside_128.fits") > 0.5
+    window = hp.pixwin(128, lmax=300, datapath=shared_data / "pixwin") * hp.gauss_beam(np.radians(1), 300)
+    found = hp.alm2map(hp.almxfl(hp.read_alm(tmp_path / "cmb_alm.fits"), window), 128)
+    for cmb in (found, hp.read_map(tmp_path / "cmb_map.fits")):
+        assert hp.remove_dipole(np.where(kept, cmb - smica, hp.UNSEEN))[kept].std() < 8.0
+
+
+def test_wmap_polarisation_runs_end_to_end(tmp_path, shared_data, no_figures):
+    maps = {name: f"wmap7_n32/wmap_band_iqumap_r9_7yr_{name}_v4_udgraded32.fits" for name in "VW"}
+    mask = {"file": "masks/wmap_temperature_analysis_mask_r9_7yr_v4_udgraded32.fits", "column": 0}
+    settings = {
+        "data_folder": str(shared_data),
+        "every_band": {"stokes": "IQU", "unit": "mK_CMB", "mask": mask, "rms": [0.02, 0.006, 0.006], "fwhm": 21.0},
+        "bands": {name: {"map": maps[name], "frequency": nu} for name, nu in (("V", 60.8), ("W", 93.5))},
+        "components": {"cmb": {"lmax": 64}},
+    }
+    linsep("solve", save(tmp_path, settings))
+    cmb = hp.read_map(tmp_path / "run-results" / "cmb_map.fits", field=None)
+    seen = hp.read_map(shared_data / mask["file"]) > 0.999
+    assert np.corrcoef(cmb[0, seen], hp.read_map(shared_data / maps["W"])[seen])[0, 1] > 0.8
+    assert 0 < cmb[1:].std() < 1  # the prior allows a fraction of a µK at these scales
+
+
+def test_fitted_values_give_the_same_maps_again(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path)
+    settings["components"]["dust"]["theta"] = 10.0
+    settings["bands"]["low"]["noise_scale"] = 4.0
+    path = save(tmp_path, settings | {"evidence": {"noise": ["low"]}, "solve": {"tol": 0.01}})
+    assert "Did you mean 'dust'?" in linsep("evidence", path, "--fit", "dusty=slope", status=2)
+    assert "ln Z = " in linsep("evidence", path, "--fit", "dust", "--log-evidence")
+    folder = tmp_path / "run-results" / "evidence"
+    fitted = summary(folder)["evidence"]
+    assert list(fitted["theta"]) == ["dust"]
+    assert abs(np.log(fitted["theta"]["dust"])) < 3 * fitted["theta_error"]["dust"]
+    assert fitted["noise_scale"]["low"] == pytest.approx(1 / 4, rel=0.2)
+    assert "dust: ln Z against θ" in (folder / "report.html").read_text(encoding="utf-8")
+    assert "evidence..." not in linsep("solve", folder / "fitted.toml", "-o", tmp_path / "again")
+    first, again = (hp.read_map(where / "dust_map.fits") for where in (folder, tmp_path / "again"))
+    np.testing.assert_allclose(again, first, atol=1e-3 * sky.map("dust").std())
+
+
+def test_a_foreground_with_no_spectrum_learns_one(tmp_path, no_figures):
+    _, settings = sphere_run(tmp_path, polarized=True)
+    del settings["components"]["dust"]["spectrum"]
+    linsep("solve", save(tmp_path, settings))
+    fitted = summary(tmp_path / "run-results")["evidence"]
+    assert list(fitted["theta"]) == ["dust"]
+    assert np.all(np.abs(np.array(fitted["slope"]["dust"]) + 2.7) < 3 * np.array(fitted["slope_error"]["dust"]))
+    assert "learnt" not in linsep("check", tmp_path / "run-results" / "fitted.toml")
