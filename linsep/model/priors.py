@@ -91,6 +91,11 @@ class EntropyPrior:
             if value is not None and not 0 < value < np.inf:
                 raise InputError(f"an entropy prior's {name} must be positive and finite, not {value}")
 
+    @property
+    def weight(self) -> float:
+        """α, with its default filled in."""
+        return 2 * self.m if self.alpha is None else self.alpha
+
     def __repr__(self) -> str:
         return f"EntropyPrior(cl of shape {np.shape(self.cl)}, m={self.m}, alpha={self.alpha})"
 

@@ -8,6 +8,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..model.component import Component
+from ..model.priors import EntropyPrior
 from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.harmonic import HarmonicSpace, PerDegree
@@ -236,9 +237,11 @@ def _prior_tables(
         mine = [index for index, field in enumerate(fields) if field.component == component.name]
         kinds, lmax = "".join(fields[index].kind for index in mine), fields[mine[0]].lmax
         own = spectra.covariance(component, kinds, geometry, lmax)
-        own, *terms = prior_terms(component, kinds, own, geometry, lmax)
+        # An entropy prior's Gaussian limit is C 2m/α, but a template is correlated with a field of spectrum C.
+        limit = 2 * component.prior.m / component.prior.weight if isinstance(component.prior, EntropyPrior) else 1
+        own, *terms = prior_terms(component, kinds, own / limit, geometry, lmax)
         block = slice(mine[0], mine[-1] + 1)
-        covariance[: len(own), block, block] = own
+        covariance[: len(own), block, block] = own * limit
         for which, term in enumerate(terms):
             if term is not None:
                 vector = vectors[which] = space.zeros() if vectors[which] is None else vectors[which]

@@ -72,7 +72,7 @@ def covariance(component: Component, kinds: str, geometry: Geometry, lmax: int) 
                 rows[:3] = geometry.pixel_area / (1 - geometry.smoothing(lmax)) ** 2
         rows[3] = rows[1:, :2] = 0
     if isinstance(prior, EntropyPrior):
-        theta *= 1 if prior.alpha is None else prior.alpha / (2 * prior.m)  # its Gaussian limit
+        theta *= prior.weight / (2 * prior.m)  # its Gaussian limit
     elif prior is not None:
         theta *= prior.theta
     table = np.zeros((degrees, 3, 3))

@@ -56,6 +56,7 @@ def maximize_evidence(
     tol: float = 0.1,
     maxiter: int | None = None,
     progress: Callable[[Step], None] | None = None,
+    _surface: type[Surface] = Surface,
 ) -> EvidenceFit:
     """Find the priors, and the noise levels, that the data favour.
 
@@ -78,7 +79,7 @@ def maximize_evidence(
     if maxiter is not None and not (isinstance(maxiter, int | np.integer) and maxiter >= 1):
         raise InputError(f"`maxiter` must be a whole number of steps from 1 up, not {maxiter!r}")
     problem.groups.require_same((seed, probes, tol, maxiter), "seed and options of the evidence")
-    climb = _Climb(problem, seed, probes, maxiter or DEFAULT_STEPS, progress)
+    climb = _Climb(problem, seed, probes, maxiter or DEFAULT_STEPS, progress, _surface)
     basis, components = climb.surface.basis, {component.name: component for component in problem.components}
     forms, scales = checked_forms(fit, problem.components, basis), noise_terms(noise, problem.observations)
     if not (forms or scales):
@@ -113,9 +114,15 @@ class _Climb:
     """The probes stay the same from step to step, so that the gradient is a smooth function of the parameters."""
 
     def __init__(
-        self, problem: Problem, seed: int, probes: int | None, limit: int, progress: Callable[[Step], None] | None
+        self,
+        problem: Problem,
+        seed: int,
+        probes: int | None,
+        limit: int,
+        progress: Callable[[Step], None] | None,
+        surface: type[Surface],
     ) -> None:
-        self.surface = Surface(problem, self._report)
+        self.surface = surface(problem, self._report)
         self._seed, self._fixed_count, self._limit, self._progress = seed, probes, limit, progress
         self._count, self._steps, self.distance = 1, 0, np.inf
         self._moves: list[tuple[Term, float]] = []

@@ -90,7 +90,7 @@ def checked_forms(fit: Request, components: Sequence[Component], basis: Basis) -
         if not (isinstance(form, str) and form in ("theta", "slope", "bands")):
             form = _checked_edges(form, component)
         if form != "theta" and not isinstance(component.prior, HarmonicPrior):
-            raise component.error("a Laplacian prior has only θ to fit; a slope or bands of l need a harmonic prior")
+            raise component.error("its prior has only one weight to fit; a slope or bands of l need a harmonic prior")
         forms[component.name] = form
     return forms
 

@@ -9,6 +9,8 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
+from ...model.priors import EntropyPrior
+
 if TYPE_CHECKING:
     from ...model.band import Band
     from ...model.component import Component
@@ -114,6 +116,12 @@ class EvidenceFit:
     @property
     def bands(self) -> list[Band]:
         return self.problem.bands
+
+    @property
+    def alpha(self) -> dict[str, float]:
+        """The entries of `theta` that belong to entropy priors, whose weight is α."""
+        entropic = [c.name for c in self.components if isinstance(c.prior, EntropyPrior)]
+        return {name: value for name, value in self.theta.items() if name in entropic}
 
     @property
     def undetected(self) -> list[str]:

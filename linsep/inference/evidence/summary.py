@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from ...model.component import Component
-from ...model.priors import HarmonicPrior, LaplacianPrior
+from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
 from ...system.spectra import given_spectra
 from .local_model import Information
 from .parameters import Term, directions, enter, has_three_thetas
@@ -62,7 +62,8 @@ class _Reader:
         self._change = peak.change(fields[0], self._ell)
         self.level = float(self._weights @ self._change)
         prior: Any = component.prior
-        self.theta = float(np.broadcast_to(prior.theta, 3)["TEB".index(self.kind)] * np.exp(-self.level))
+        weight = prior.weight if isinstance(prior, EntropyPrior) else prior.theta
+        self.theta = float(np.broadcast_to(weight, 3)["TEB".index(self.kind)] * np.exp(-self.level))
         self.terms = [(i, term) for i, term in enumerate(peak.terms) if term.kind != "noise" and term.targets == fields]
         columns = directions(peak.terms, basis, surface.bands)[: -surface.bands].reshape(*basis.rank.shape, -1)
         self.error = self._error(self._weights @ columns[:, fields[0]])
@@ -115,6 +116,8 @@ class _Reader:
 def _fitted_prior(component: Component, peak: Peak, readers: Sequence[_Reader]) -> Any:
     if isinstance(component.prior, LaplacianPrior):
         return LaplacianPrior(readers[0].theta)
+    if isinstance(component.prior, EntropyPrior):
+        return replace(component.prior, alpha=readers[0].theta)
     assert isinstance(component.prior, HarmonicPrior)
     theta, given = np.broadcast_to(component.prior.theta, 3).astype(float), component.prior.cl
     rows = np.array(given, dtype=float, ndmin=2)
@@ -140,7 +143,8 @@ def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
         for reader in readers:
             label = f"{name} {reader.kind}" if has_three_thetas(component, basis) else name
             seen = significance(reader.profile, reader.error) >= DETECTED_AT
-            parameters.append(Parameter(f"{label}: θ", name, "theta", reader.theta, reader.error, seen))
+            symbol = "α" if isinstance(component.prior, EntropyPrior) else "θ"
+            parameters.append(Parameter(f"{label}: {symbol}", name, "theta", reader.theta, reader.error, seen))
             values = {
                 "theta": reader.theta if seen else np.inf,
                 "theta_error": reader.error if seen else np.inf,

@@ -9,7 +9,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...model.priors import EntropyPrior
 from ...solvers.cg import ConjugateGradient
 from ...system import System
 from .basis import basis_of
@@ -33,11 +32,6 @@ class Surface:
     """
 
     def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
-        for component in problem.components:
-            if isinstance(component.prior, EntropyPrior):
-                raise component.error(
-                    "ln Z needs Gaussian priors, and an entropy prior is not one; maximize_evidence still fits its α"
-                )
         self.problem, self.basis, self.applications, self._each = problem, basis_of(problem.system), 0, each
         self.regions, self.mean = Regions.of(problem.system, self.basis), PriorMean.of(problem)
         self.bands = len(problem.observations)

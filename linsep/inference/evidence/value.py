@@ -13,6 +13,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ...errors import InputError
+from ...model.priors import EntropyPrior
 from ...operators.harmonic import PerDegree
 from ...solvers.sampling import DEFAULT_PROBES, check_request
 from ...system import HarmonicSystem, PixelSystem, System
@@ -85,6 +86,11 @@ def log_evidence(
         progress: Called with the count of every application of K.
     """
     check_request(seed, accuracy, probes)
+    for component in problem.components:
+        if isinstance(component.prior, EntropyPrior):
+            raise component.error(
+                "ln Z needs Gaussian priors, and an entropy prior is not one; maximize_evidence still fits its α"
+            )
     if method not in METHODS:
         raise InputError(f"the method must be one of {METHODS}, not {method!r}")
     system = problem.system

@@ -35,6 +35,11 @@ class HessianSolvers:
         self._even: _EvenHessian | None = None
         self.last: ConjugateGradient | None = None
 
+    def for_energy(self, energy: Energy) -> HessianSolvers:
+        other = HessianSolvers(energy, self._solver_for)
+        other.last = self.last
+        return other
+
     def __call__(self, curvatures: Sequence[np.ndarray]) -> ConjugateGradient:
         energy = self._energy
         levels = mean_curvatures(energy, curvatures)

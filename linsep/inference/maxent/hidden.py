@@ -31,7 +31,7 @@ class HiddenImage:
     def __init__(self, system: HarmonicSystem, name: str, prior: EntropyPrior) -> None:
         (self.field,) = system.indices(name)
         self.name, self.m, lmax = name, prior.m, system.fields[self.field].lmax
-        self.alpha = 2 * prior.m if prior.alpha is None else prior.alpha
+        self.alpha = prior.weight
         self.held = system.prior.held[:, self.field]
         # The system holds the Gaussian limit, C 2m/α.
         limit = np.where(self.held, system.prior.covariance[:, self.field, self.field], 0)

@@ -47,6 +47,10 @@ class NewtonSolver:
         self.z, self.steps = self.energy.space.zeros(), 0
         self._history: list[float] = []
 
+    def turn_to(self, energy: Energy) -> None:
+        """Go on to the same problem with other weights, keeping `z` as the start."""
+        self.energy, self.solvers = energy, self.solvers.for_energy(energy)
+
     def solve(
         self,
         rhs: np.ndarray,

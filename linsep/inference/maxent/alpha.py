@@ -1,0 +1,141 @@
+"""The Bayesian α (Hobson et al. 1998, appendix B), which solves −2α𝒮 = γ = n − α tr M⁻¹.
+
+That is the Gaussian θq = γ with 1/α in the place of a variance, and with the Hessian of E in the place of K. So the
+evidence's own climb finds it, along with any θ and noise scales, once it is shown these two sides.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from ...model.priors import EntropyPrior
+from ...operators.base import BlockDiagonal, Diagonal
+from ...solvers.sampling import generator
+from ...system import HarmonicSystem
+from ..evidence import EvidenceFit, maximize_evidence
+from ..evidence.local_model import Information, LocalModel
+from ..evidence.prior_mean import PriorMean
+from ..evidence.score import PRIOR_PROBE, Gauge, Probe, Score
+from ..evidence.surface import Surface
+from .energy import Energy
+from .hessian import mean_curvatures
+from .newton import NewtonSolver
+
+if TYPE_CHECKING:
+    from ...problem import Problem
+
+SOLVE_TOLERANCE = 0.1  # each step's images then move α by a tenth of its standard error at the very most
+
+
+def maximize_alpha(problem: Problem, seed: int = 0, **options: Any) -> EvidenceFit:
+    """`maximize_evidence` for a problem with entropy priors. Their `theta` in the result is α."""
+    for component in problem.components:
+        coupled = component.template is not None and component.template.coupling is not None
+        if coupled and isinstance(component.prior, EntropyPrior):
+            raise component.error("α cannot be fitted with a template's `coupling`; give its `correlation` instead")
+    return maximize_evidence(problem, seed, _surface=EntropySurface, **options)
+
+
+@dataclass(frozen=True, eq=False)
+class EntropyScore(Score):
+    """`system` is the Gaussian limit, and `solver` solves with the Hessian at the minimum `z` of `energy`."""
+
+    energy: Energy
+    z: np.ndarray
+
+    @cached_property
+    def _spread(self) -> list[np.ndarray]:
+        """An image has one sum and no multipoles. These shares spread it over its cells, as the model would."""
+        weights = self.basis.by_group(self.model.squared + 1e-200 * self.basis.held)
+        return [weights[:, image.field] / weights[:, image.field].sum() for image in self.energy.images]
+
+    def _with_images(self, table: np.ndarray, sums: Sequence[float]) -> np.ndarray:
+        for image, shares, total in zip(self.energy.images, self._spread, sums, strict=True):
+            table[:, image.field] = shares * total
+        return table
+
+    def misfit(self, gauge: Gauge) -> np.ndarray:
+        cells = self.misfit_at(self.starts["data"])
+        entropies = [-2 * image.alpha * image.entropy(u) for image, u in self.energy.each(self.z)]
+        self._with_images(cells[: self.basis.rank.size].reshape(self.basis.rank.shape), entropies)
+        return cells
+
+    def _settle(self, key: Any, rhs: np.ndarray, cells: Callable[[np.ndarray], np.ndarray], gauge: Gauge) -> np.ndarray:
+        """J H⁻¹Jᵀ takes the place of K⁻¹."""
+        to_sky = self.energy.to_sky
+        return to_sky.apply(super()._settle(key, to_sky.apply_adjoint(rhs), lambda z: cells(to_sky.apply(z)), gauge))
+
+    def _probe_priors(self, seed: int, number: int, gauge: Gauge) -> tuple[np.ndarray, ...]:
+        """γ = tr W̄ + ωᵀ(W − W̄)ω, with W = 1 − U H⁻¹Uᵀ and U = diag(√(α/ψ)) on the images."""
+        energy, basis, direct = self.energy, self.basis, self.energy.space.slices[0]
+        pairs = zip(energy.images, energy.curvatures(self.z), strict=True)
+        root = BlockDiagonal([energy.gaussian.root, *(Diagonal(image.space, np.sqrt(d)) for image, d in pairs)])
+        signs = energy.space.signs(generator(seed, number, PRIOR_PROBE))
+        signs[direct] = self._held.apply(signs[direct])
+        modes = energy.scatter([image.held for image in energy.images]) @ energy.analysis
+        modelled = modes.apply_adjoint(self._control.apply(modes.apply(signs)))
+        known = self.model.trace[: basis.rank.size].reshape(basis.rank.shape)
+
+        def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
+            sums = [image.space.dot(u, v) for image, u, v in energy.each(a, b)]
+            return self._with_images(basis.inner(a[direct], b[direct]), sums)
+
+        def gamma(z: np.ndarray) -> np.ndarray:
+            return known + inner(signs, signs - modelled - root.apply(z))
+
+        def cells(z: np.ndarray) -> np.ndarray:
+            return self._cells(gamma(z), None, self.model.trace)
+
+        z = super()._settle((PRIOR_PROBE, number), root.apply_adjoint(signs), cells, gauge)
+        determined = signs - root.apply(z)
+        return gamma(z), inner(determined, determined), 2 * inner(determined - modelled, determined - modelled)
+
+
+class EntropySurface(Surface):
+    """Each point takes a Newton solve, which starts from the last one's."""
+
+    def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
+        super().__init__(problem, each)
+        problem.require_memory()
+        self._newton = NewtonSolver(problem)
+        self._images = self._newton.energy.images
+        if (total := self.mean.total) is not None and self.mean.correlated is not None:
+            # An entropy prior's C is fixed, and with it the mean that a template gives.
+            moving = self.mean.correlated.copy()
+            for image in self._images:
+                moving[problem.system.space.slices[image.field]] = 0
+            self.mean = PriorMean(total - moving, moving)
+
+    def score(self, point: np.ndarray, priors: bool = True, bands: Sequence[int] = ()) -> Score:
+        system, (change, noise) = self.system(point), self.split(point)
+        assert isinstance(system, HarmonicSystem)
+        alphas = {image.name: image.alpha * np.exp(-change[0, image.field]) for image in self._images}
+        components = [
+            replace(c, prior=replace(c.prior, alpha=alphas[c.name])) if isinstance(c.prior, EntropyPrior) else c
+            for c in self.problem.components
+        ]
+        newton = self._newton
+        newton.turn_to(Energy(system, components))
+        self.starts["data"] = newton.solve(system.rhs(), SOLVE_TOLERANCE, progress=lambda _: self.tick()).x
+        energy, curvatures = newton.energy, newton.energy.curvatures(newton.z)
+        even = energy.with_even_curvature(mean_curvatures(energy, curvatures))
+        model = LocalModel.of(even, self.basis, self.regions, np.exp(noise) if bands else None)
+        mean, solver = self.mean.rescaled(self.basis, change), newton.solvers(curvatures)
+        shared = (system, solver, self.basis, model, mean, priors, bands, self.starts, self.tick)
+        return EntropyScore(*shared, energy, newton.z)
+
+    def information(self, score: Score, probes: Sequence[Probe] = ()) -> Information:
+        """A Gaussian model knows nothing of bright pixels, so on the images the probes overrule it by any factor."""
+        information = super().information(score, probes)
+        if not probes:
+            return information
+        factors = np.ones_like(self.origin)
+        found = self.split(np.mean([probe.squares for probe in probes], axis=0))[0].sum(axis=0)
+        for field in (image.field for image in self._images):
+            self.split(factors)[0][:, field] = found[field] / max(2 * information.prior[:, field].sum(), 1e-200)
+        return information.scaled(factors)
