@@ -15,8 +15,8 @@ from scipy import sparse
 
 from ..errors import InputError
 from ..operators.healpix import Healpix, nside_of
+from ..operators.smoothing import five_taps
 
-TAPS = np.array([1, 4, 6, 4, 1]) / 16
 MAX_LEVELS = 16
 REACH = 0.05  # a level has a value where at least this much of its kernel lies on observed pixels
 UNSEEN_BELOW = -1e29  # HEALPix marks bad pixels with −1.6375e30
@@ -91,7 +91,7 @@ class Pyramid:
         return np.nan_to_num(filled, nan=self._observed(values).sum() / max(self.mask.sum(), 1))
 
     def _observed(self, values: ArrayLike) -> np.ndarray:
-        array = np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
+        array: np.ndarray = np.ma.filled(np.ma.asarray(values, dtype=float), np.nan)
         if array.shape not in ((), self.shape):
             raise InputError(f"the map has shape {array.shape}, but the pyramid {self.shape}")
         observed = np.where(self.mask, array, 0.0)
@@ -117,7 +117,7 @@ class _PatchKernels:
     """K_j is the product of one matrix along the rows and one along the columns."""
 
     def __init__(self, shape: tuple[int, ...], levels: int) -> None:
-        self._filters = [[_five_taps(size, 2**level) for size in shape] for level in range(levels)]
+        self._filters = [[five_taps(size, 2**level) for size in shape] for level in range(levels)]
         self._shape = shape
 
     @cached_property
@@ -136,13 +136,6 @@ class _PatchKernels:
         """Apply the entrywise product of two kernels."""
         rows, columns = (a * b for a, b in zip(self._composed[level], self._composed[other], strict=True))
         return rows @ values @ columns.T
-
-
-def _five_taps(size: int, spacing: int) -> sparse.csr_array:
-    """Half-sample reflection at the edges keeps the matrix symmetric, and its rows summing to one."""
-    rows = np.arange(size).repeat(len(TAPS))
-    unfolded = (rows + spacing * np.tile(np.arange(-2, 3), size)) % (2 * size)
-    return sparse.csr_array((np.tile(TAPS, size), (rows, np.minimum(unfolded, 2 * size - 1 - unfolded))), (size, size))
 
 
 class _SphereKernels:

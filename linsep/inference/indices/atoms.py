@@ -24,6 +24,7 @@ class Dictionary:
         grids = halvings(grid)
         self._refinements = [fine.interpolation(coarse) for fine, coarse in pairwise(grids)]
         self._refinements.append(sparse.csr_array(np.ones((grids[-1].size, 1))))
+        self._coarsenings = [refinement.T.tocsr() for refinement in self._refinements]
         edges = np.cumsum([0, *(level.size for level in grids), 1]).tolist()
         self.levels = [slice(start, stop) for start, stop in pairwise(edges)]
         self.size: int = edges[-1]
@@ -46,15 +47,15 @@ class Dictionary:
     def analyze(self, values: np.ndarray) -> np.ndarray:
         """Ψᵀ `values`."""
         parts = [values]
-        for refinement in self._refinements:
-            parts.append(refinement.T @ parts[-1])
+        for coarsening in self._coarsenings:
+            parts.append(coarsening @ parts[-1])
         return np.concatenate(parts)
 
     def squared_norms(self, weight: np.ndarray) -> np.ndarray:
         """Σ_p ψ_k(p)² weight(p), for every atom k."""
         gram, parts = sparse.diags_array(weight, format="csr"), [weight]
-        for refinement in self._refinements:
-            gram = refinement.T.tocsr() @ (gram @ refinement)
+        for coarsening, refinement in zip(self._coarsenings, self._refinements, strict=True):
+            gram = coarsening @ (gram @ refinement)
             parts.append(gram.diagonal())
         return np.concatenate(parts)
 

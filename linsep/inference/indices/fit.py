@@ -5,12 +5,11 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
-from functools import partial
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...errors import ConvergenceError, InputError
+from ...errors import ConvergenceError
 from .atoms import Dictionary
 from .coarse_to_fine import descend
 from .grids import Grid, patch_labels, resample
@@ -19,17 +18,17 @@ from .offsets import remove_offsets
 from .pursuit import pursue
 from .regions import fit_regions, unconstrained
 from .relaxation import R_HAT_LIMIT, relax
-from .request import check_options, check_size, split_model
+from .request import Options, check_overlap, check_size, split_model
 from .resolution import CommonResolution, grid_of
 from .result import IndexFit
-from .spectra import describe_index, mixing_columns
+from .spectra import describe_index, mixing_columns, with_index
 
 if TYPE_CHECKING:
     from ...problem import Problem
 
 log = logging.getLogger("linsep")
 
-SMALLEST_PATCH = 4  # pixels across: a slope needs some contrast inside the patch
+SMALLEST_POOL = 8  # pixels across: the multi-scale methods pool at least this much data, however large the pixels
 
 
 def fit_indices(
@@ -70,61 +69,27 @@ def fit_indices(
     Raises:
         ConvergenceError: If a minimisation or the final solve stops short. Its `last` is the `IndexFit` so far.
     """
-    check_options(method, patch_size, fwhm, sweeps, chains, seed, tol)
-    bounds, spread = ({} if given is None else given for given in (bounds, spread))
-    observations, fixed, fitted = split_model(problem, names, bounds=bounds, spread=spread)
-    bands = [observation.band for observation in observations]
-    indices = tuple(describe_index(c, bands, bounds.get(c.name), spread.get(c.name)) for c in fitted)
-    seds: list[Any] = [component.sed for component in fitted]
-
-    resolution = CommonResolution(observations, fwhm)
-    grid, finest = resolution.grid, grid_of(problem.system.geometry)
-    check_size(method, grid, len(bands))
-    common = resolution.bands()
-    columns = mixing_columns(fixed, fitted, bands, grid)
-    likelihood = Likelihood(common.data, common.weight, columns, indices)
-    if likelihood.spare_bands.max() < len(indices):
-        smoothed = "" if common.fwhm is None else f", at more than a beam of {common.fwhm:.4g}′ from any mask or edge"
-        raise InputError(
-            f"no pixel is observed in {columns.shape[1] + len(indices)} bands{smoothed}, which "
-            f"{columns.shape[1]} amplitudes and {len(indices)} indices need; the bands must overlap"
-        )
-    start = np.stack([resample(sed.beta, grid) for sed in seds], axis=1)
-    patches = patch_labels(grid, max(patch_size, SMALLEST_PATCH * grid.pixel_size / 60))
-    if common.nuisance:
-        likelihood = remove_offsets(likelihood, start, common.nuisance, grid, patches)
-
-    if method == "sparse":
-        regions, estimate = patches, pursue(likelihood, start, Dictionary(grid), progress).estimate
-    elif method == "relaxation":
-        regions, estimate = patches, relax(likelihood, start, Dictionary(grid), sweeps, chains, seed, progress)
-    elif method == "pyramid":
-        regions, estimate = patches, descend(likelihood, start, grid, progress)
-    else:
-        regions = patch_labels(grid, patch_size if method == "patches" else 0)
-        if method == "global":
-            regions = np.zeros_like(regions)
-        estimate = fit_regions(likelihood, start, regions, progress)
-
-    report = _report(likelihood, estimate, regions, grid, finest)
-    report["chi2"] *= common.overcount
-    # Only the change is interpolated, so that a start finer than the fit keeps its detail.
-    beta = {
-        index.name: np.clip(resample(sed.beta, finest) + resample(change.reshape(grid.shape), finest), *index.bounds)
-        for index, sed, change in zip(indices, seds, (estimate.beta - start).T, strict=True)
-    }
-    beta = {name: values.reshape(finest.shape) for name, values in beta.items()}
-    del likelihood, resolution
-    result = partial(IndexFit, method=method, beta=beta, fwhm=common.fwhm, **report)
-    del common
-
-    varying = {c.name: replace(c, sed=replace(sed, beta=beta[c.name])) for c, sed in zip(fitted, seds, strict=True)}
+    options = Options(
+        method,
+        {} if bounds is None else bounds,
+        {} if spread is None else spread,
+        patch_size,
+        fwhm,
+        sweeps,
+        chains,
+        seed,
+        tol,
+        progress,
+    )
+    found = _fit_maps(problem, names, options)
+    components = [
+        replace(c, sed=with_index(c.sed, found["beta"][c.name])) if c.name in found["beta"] else c
+        for c in problem.components
+    ]
     try:
-        fit = result(
-            solution=problem.with_components([varying.get(c.name, c) for c in problem.components]).solve(tol, maxiter)
-        )
+        fit = IndexFit(solution=problem.with_components(components).solve(tol, maxiter), **found)
     except ConvergenceError as failure:
-        failure.last = result(solution=failure.last, converged=False)
+        failure.last = IndexFit(solution=failure.last, **found | {"converged": False})
         raise
     if not fit.converged and method == "relaxation":
         log.warning("the chains have not converged (R̂ is often above %g); run more `sweeps`", R_HAT_LIMIT)
@@ -137,19 +102,42 @@ def fit_indices(
     return fit
 
 
-def _report(
-    likelihood: Likelihood, estimate: Estimate, regions: np.ndarray, grid: Grid, finest: Grid
-) -> dict[str, Any]:
-    """The flags and diagnostics of an `IndexFit`."""
-    local, (low, high) = likelihood.expand(estimate.beta), likelihood.bounds
-    parents = finest.cells(grid)
+def _fit_maps(problem: Problem, names: str | Sequence[str], options: Options) -> dict[str, Any]:
+    """Everything in an `IndexFit` but the solution."""
+    observations, fixed, fitted = split_model(problem, names, options)
+    bands, others = [observation.band for observation in observations], [c.sed for c in (*fixed, *fitted)]
+    indices = tuple(
+        describe_index(c, bands, options.bounds.get(c.name), options.spread.get(c.name), others) for c in fitted
+    )
+    resolution = CommonResolution(observations, options.fwhm)
+    grid, finest = resolution.grid, grid_of(problem.system.geometry)
+    check_size(options.method, grid, len(bands))
+    common = resolution.bands()
+    likelihood = Likelihood(common.data, common.weight, mixing_columns(fixed, fitted, bands, grid), indices)
+    check_overlap(likelihood, common.fwhm)
+    seds: list[Any] = [component.sed for component in fitted]
+    start = np.stack([resample(sed.beta, grid) for sed in seds], axis=1)
+    if common.nuisance:
+        likelihood = remove_offsets(likelihood, start, common.nuisance, grid)
+
+    regions = _regions(grid, options)
+    estimate = _estimate(likelihood, start, grid, regions, options)
+    local, (low, high), parents = likelihood.expand(estimate.beta), likelihood.bounds, finest.cells(grid)
 
     def by_name(maps: np.ndarray | None) -> dict[str, np.ndarray]:
         if maps is None:
             return {}
-        return {index.name: maps[parents, i].reshape(finest.shape) for i, index in enumerate(likelihood.indices)}
+        return {index.name: maps[parents, i].reshape(finest.shape) for i, index in enumerate(indices)}
 
+    beta = by_name(estimate.beta)
+    if grid.shape != finest.shape:
+        # Only the change is interpolated, so that a start finer than the fit keeps its detail.
+        for index, sed, change in zip(indices, seds, (estimate.beta - start).T, strict=True):
+            smooth = resample(sed.beta, finest) + resample(change.reshape(grid.shape), finest)
+            beta[index.name] = np.clip(smooth, *index.bounds).reshape(finest.shape)
     return {
+        "method": options.method,
+        "beta": beta,
         "error": by_name(estimate.error),
         "unconstrained": by_name(unconstrained(likelihood, local, regions)),
         "at_bound": by_name((estimate.beta <= low) | (estimate.beta >= high)),
@@ -157,6 +145,29 @@ def _report(
         "acceptance": estimate.acceptance,
         "converged": estimate.converged,
         "iterations": estimate.iterations,
-        "chi2": float(local.chi2.sum()),
+        "chi2": float(local.chi2.sum() * common.overcount),
         "dof": int(likelihood.spare_bands.sum()),
+        "fwhm": common.fwhm,
     }
+
+
+def _regions(grid: Grid, options: Options) -> np.ndarray:
+    """Number the pixels by the area over which the method pools its data."""
+    if options.method == "global":
+        return np.zeros(grid.size, int)
+    if options.method == "pixel":
+        return np.arange(grid.size)
+    smallest = 0 if options.method == "patches" else SMALLEST_POOL * grid.pixel_size / 60
+    return patch_labels(grid, max(options.patch_size, smallest))
+
+
+def _estimate(likelihood: Likelihood, start: np.ndarray, grid: Grid, regions: np.ndarray, options: Options) -> Estimate:
+    if options.method == "sparse":
+        return pursue(likelihood, start, Dictionary(grid), options.progress).estimate
+    if options.method == "relaxation":
+        return relax(
+            likelihood, start, Dictionary(grid), options.sweeps, options.chains, options.seed, options.progress
+        )
+    if options.method == "pyramid":
+        return descend(likelihood, start, grid, options.progress)
+    return fit_regions(likelihood, start, regions, options.progress)

@@ -77,9 +77,11 @@ class SphereGrid:
 
         corners, weights = healpy.get_interp_weights(self.of_size(source.size).nside, *self._centres())
         starts = np.arange(0, corners.size + 1, 4, dtype=np.int32)
-        return sparse.csr_array(
-            (weights.T.ravel(), corners.T.astype(np.int32).ravel(), starts), (self.size, source.size)
-        )
+        weights[weights < 1e-12] = 0  # rounding leaves some slightly negative
+        entries = weights.T.ravel(), corners.T.astype(np.int32).ravel(), starts
+        matrix = sparse.csr_array(entries, (self.size, source.size))
+        matrix.eliminate_zeros()
+        return matrix
 
     def cells(self, coarse: Grid) -> np.ndarray:
         """For each pixel, the pixel of `coarse` that holds its centre."""

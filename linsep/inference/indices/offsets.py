@@ -1,11 +1,12 @@
 """Zero levels and templates, taken out of the bands before the indices are fitted.
 
 An offset looks like a change of index in a faint pixel, but not in a bright one. So offsets are fitted together with
-one index per patch, which then rests on the contrast inside the patch, as the slope of a T-T plot does.
+one index per cell of a few pixels, which then rests on the contrast inside the cell, as the slope of a T-T plot does.
 """
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
@@ -16,9 +17,12 @@ from .grids import Grid
 from .likelihood import Likelihood, Projection, diagonal, invert
 from .regions import fit_regions, region_sums
 
+log = logging.getLogger("linsep")
+
 MAX_STEPS = 12
 TOLERANCE = 1.0  # in χ²
 DEGENERATE = 1e-10  # of the information that a combination of offsets would have if the components were known
+CELL = 2  # pixels across. The true index varies inside a wider cell, and that leaks into the offsets.
 ENVELOPE_CELLS = 256
 
 
@@ -43,10 +47,9 @@ class Nuisance:
         return replace(likelihood, data=data)
 
 
-def remove_offsets(
-    likelihood: Likelihood, start: np.ndarray, nuisance: Nuisance, grid: Grid, labels: np.ndarray
-) -> Likelihood:
+def remove_offsets(likelihood: Likelihood, start: np.ndarray, nuisance: Nuisance, grid: Grid) -> Likelihood:
     """The likelihood of the bands less their offsets. It is the same whatever offsets they came with."""
+    labels = grid.cells(grid.coarser(CELL))
     mean_start = np.broadcast_to(start.mean(axis=0), start.shape)
     uniform = replace(likelihood, columns=likelihood.columns.mean(axis=0, keepdims=True))
     own, gram, score, _ = _normal_equations(uniform, mean_start, nuisance, labels)
@@ -55,20 +58,24 @@ def remove_offsets(
     visible = scale[:, None] * directions[:, information > DEGENERATE]
     uniform = nuisance.subtracted(uniform, visible @ (visible.T @ score / information[information > DEGENERATE]))
     if nuisance.shared_levels:
+        log.warning(
+            "every band's offsets are fitted, so the foregrounds' zero levels are a guess, and the index maps are less "
+            "certain than the CMB; give offsets=False to the bands whose zero level is known"
+        )
         uniform = _anchored(uniform, mean_start, np.transpose(nuisance.shared_levels), grid)
 
     current, count = replace(likelihood, data=uniform.data), int(labels.max()) + 1
     freedom = np.maximum(np.bincount(labels, likelihood.spare_bands, count), 1)
     for _ in range(MAX_STEPS):
         beta = fit_regions(current, start, labels).beta
-        # One index describes a bright patch badly, so such a patch counts by its residuals and not by its noise.
+        # One index describes a bright cell badly, so such a cell counts by its residuals and not by its noise.
         misfit = np.maximum(np.bincount(labels, current.expand(beta).chi2, count) / freedom, 1)
         robust = replace(current, weight=current.weight / np.sqrt(misfit)[labels, None])
         local = robust.expand(beta)
         _, gram, score, coupling = _normal_equations(robust, beta, nuisance, labels)
         index_information = region_sums(labels, local.information, count)
         diagonal(index_information)[...] += likelihood.spread**-2
-        response = invert(index_information) @ coupling  # how each patch's indices would follow the offsets
+        response = invert(index_information) @ coupling  # how each cell's indices would follow the offsets
         gram -= np.einsum("rim,rin->mn", coupling, response)
         score -= np.einsum("ri,rim->m", region_sums(labels, local.score, count), response)
         step = visible @ np.linalg.lstsq(visible.T @ gram @ visible, visible.T @ score, rcond=1e-14)[0]
@@ -90,16 +97,18 @@ def _normal_equations(
         absorbed = (fit.basis[..., bands] * maps[:, None]).reshape(-1, len(bands))
         whole = (maps.T @ maps) * (bands[:, None] == bands)
         coupling = fit.amplitude[:, -fitted:, None] * fit.slope[..., bands] * maps[:, None]
+        cells, members = np.unique(labels[part], return_inverse=True)
         return (
             np.diag(whole),
             whole - absorbed.T @ absorbed,
             np.einsum("pm,pm->m", maps, fit.residual[:, bands]),
-            region_sums(labels[part], coupling, count),
+            cells,
+            region_sums(members, coupling, len(cells)),
         )
 
-    count = int(labels.max()) + 1
-    own, gram, score, coupling = (np.sum(parts, axis=0) for parts in zip(*likelihood.visit(beta, sums), strict=True))
-    return own, gram, score, coupling
+    own, gram, score, cells, couplings = zip(*likelihood.visit(beta, sums), strict=True)
+    coupling = region_sums(np.concatenate(cells), np.concatenate(couplings), int(labels.max()) + 1)
+    return np.sum(own, axis=0), np.sum(gram, axis=0), np.sum(score, axis=0), coupling
 
 
 def _anchored(likelihood: Likelihood, beta: np.ndarray, levels: np.ndarray, grid: Grid) -> Likelihood:

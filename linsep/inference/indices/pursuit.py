@@ -9,15 +9,17 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
+from ...operators.threads import side_by_side
 from .atoms import Dictionary
 from .kernels import WALL
 from .likelihood import Estimate, Expansion, Likelihood, diagonal, shrink
 from .regions import fit_regions
 
-log = logging.getLogger(__name__)
+log = logging.getLogger("linsep")
 
 THRESHOLD = 2.0  # an atom enters when the data ask for it at this many σ
 CAP = 0.2  # λ is at most this over the mean |α| of its level, which thresholding has made too small
@@ -103,16 +105,24 @@ def _lasso(
     beyond = likelihood.beyond_bounds(beta)
     score, information = local.score - beyond / WALL**2, local.information
     diagonal(information)[...] += (beyond != 0) / WALL**2
-    rate = 1 / _curvature_bound(information, dictionary, likelihood.spread)
-    threshold = rate * penalty
     score += np.einsum("pik,pk->pi", information, beta - start)
-    current, ahead, momentum = origin, origin, 1.0
-    for _ in range(LASSO_STEPS):
-        force = dictionary.analyze(score - np.einsum("pik,pk->pi", information, dictionary.synthesize(ahead)))
-        previous, current = current, shrink(ahead + rate * force, threshold)
-        last, momentum = momentum, (1 + np.sqrt(1 + 4 * momentum**2)) / 2
-        ahead = current + (last - 1) / momentum * (current - previous)
-    return current
+    # Index by index from here on, so that each has contiguous arrays and a thread of its own.
+    rate = (1 / _curvature_bound(information, dictionary, likelihood.spread)).T.copy()
+    score, information, threshold = score.T.copy(), information.T.copy(), rate * penalty.T
+    current, ahead = list(origin.T.copy()), list(origin.T.copy())
+
+    def advance(i: int, maps: list[np.ndarray], inertia: float) -> np.ndarray:
+        force = dictionary.analyze(
+            score[i] - sum(row * values for row, values in zip(information[i], maps, strict=True))
+        )
+        previous, current[i] = current[i], shrink(ahead[i] + rate[i] * force, threshold[i])
+        ahead[i] = current[i] + inertia * (current[i] - previous)
+        return dictionary.synthesize(ahead[i])
+
+    maps = list(map(dictionary.synthesize, ahead))
+    for step in range(LASSO_STEPS):
+        maps = side_by_side([partial(advance, i, maps, step / (step + 3)) for i in range(len(maps))])
+    return np.stack(current, axis=1)
 
 
 def _curvature_bound(information: np.ndarray, dictionary: Dictionary, spread: np.ndarray) -> np.ndarray:

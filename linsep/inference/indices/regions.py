@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 
 import numpy as np
+from scipy import sparse
 
 from .likelihood import Estimate, Expansion, Likelihood, diagonal, invert
 
@@ -15,8 +16,8 @@ DETECTION = 5.0  # in σ
 
 def region_sums(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """Sum `values`, whose first axis is the pixel, over each of `count` regions."""
-    sums = [np.bincount(labels, column, count) for column in values.reshape(len(values), -1).T]
-    return np.stack(sums, axis=-1).reshape(count, *values.shape[1:])
+    members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (count, len(labels)))
+    return (members @ values.reshape(len(values), -1)).reshape(count, *values.shape[1:])
 
 
 def fit_regions(

@@ -22,19 +22,19 @@ HYPERPRIOR_RATE = 0.01  # λ has an exponential prior of mean 100
 R_HAT_LIMIT, R_HAT_QUANTILE = 1.2, 0.95
 
 
+def disjoint_classes(atoms: sparse.csc_array) -> list[np.ndarray]:
+    """Split the columns into classes within which no two share a pixel, so that a class can move all at once."""
+    colours = kernels.colour(atoms.indptr, atoms.indices, atoms.shape[0])
+    return [np.flatnonzero(colours == colour) for colour in range(colours.max() + 1)]
+
+
 @dataclass(frozen=True)
 class _Level:
-    """The atoms of one width, in classes within which no two share a pixel, so that a class can move all at once."""
+    """The atoms of one width, and their place among the coefficients."""
 
     place: slice
     atoms: sparse.csc_array
     classes: list[np.ndarray]
-
-    @classmethod
-    def coloured(cls, place: slice, atoms: sparse.csc_array) -> _Level:
-        atoms.indptr, atoms.indices = atoms.indptr.astype(np.int64), atoms.indices.astype(np.int32, copy=False)
-        colours = kernels.colour(atoms.indptr, atoms.indices, atoms.shape[0])
-        return cls(place, atoms, [np.flatnonzero(colours == colour) for colour in range(colours.max() + 1)])
 
 
 class Chain:
@@ -106,7 +106,7 @@ class Chain:
             work = self._forms[0].size * level.atoms.nnz * atoms.size // alpha.size
             over_ranges(kernels.metropolis, atoms.size, *state, atoms, steps, allowances, work=work)
         alpha += steps
-        self.accepted += np.count_nonzero(steps)
+        self.accepted += int(np.count_nonzero(steps))
         self.proposed += steps.size
 
     def _stretch(self, i: int, level: _Level, width: float) -> bool:
@@ -143,7 +143,10 @@ def relax(
     """
     peak = pursue(likelihood, start, dictionary)
     centre = start + dictionary.synthesize(peak.coefficients)
-    levels = list(map(_Level.coloured, dictionary.levels, dictionary.matrices()))
+    levels = [
+        _Level(place, atoms, disjoint_classes(atoms))
+        for place, atoms in zip(dictionary.levels, dictionary.matrices(), strict=True)
+    ]
     half = sweeps // 3
     dropped = sweeps - 2 * half
     means, squares = np.zeros((2, 2 * chains, *centre.T.shape))

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import replace
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
 from numbers import Integral, Real
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import psutil
@@ -15,6 +15,7 @@ from ...model.component import Component
 from ...model.sed import SED
 from ...system import Observation
 from .grids import Grid, halvings
+from .likelihood import Likelihood
 
 if TYPE_CHECKING:
     from ...problem import Problem
@@ -26,20 +27,35 @@ BYTES_PER_PIXEL, BYTES_PER_DATUM = 400, 32
 SAMPLER_BYTES_PER_DATUM, SAMPLER_BYTES_PER_LEVEL = 32, 150
 
 
-def check_options(method: Any, patch_size: Any, fwhm: Any, sweeps: Any, chains: Any, seed: Any, tol: Any) -> None:
-    if method not in METHODS:
-        raise InputError(f"there is no index method {method!r}; choose one of {', '.join(METHODS)}")
-    positive = [("patch_size", patch_size, "degrees"), ("tol", tol, "posterior σ")]
-    for name, value, unit in positive + ([] if fwhm is None else [("fwhm", fwhm, "arcmin")]):
-        if not (isinstance(value, Real) and 0 < float(value) < np.inf):
-            raise InputError(f"`{name}` must be a positive number of {unit}, not {value!r}")
-    for name, value, least in [("sweeps", sweeps, FEWEST_SWEEPS), ("chains", chains, 1), ("seed", seed, 0)]:
-        if not (isinstance(value, Integral) and int(value) >= least):
-            raise InputError(f"`{name}` must be a whole number from {least} up, not {value!r}")
+@dataclass(frozen=True)
+class Options:
+    """The keywords of `fit_indices`."""
+
+    method: str
+    bounds: Mapping[str, tuple[float, float]]
+    spread: Mapping[str, float]
+    patch_size: float
+    fwhm: float | None
+    sweeps: int
+    chains: int
+    seed: int
+    tol: float
+    progress: Callable[[int, int], object] | None
+
+    def __post_init__(self) -> None:
+        if self.method not in METHODS:
+            raise InputError(f"there is no index method {self.method!r}; choose one of {', '.join(METHODS)}")
+        units = {"patch_size": "degrees", "tol": "posterior σ"} | ({} if self.fwhm is None else {"fwhm": "arcmin"})
+        for name, unit in units.items():
+            if not (isinstance(value := getattr(self, name), Real) and 0 < float(value) < np.inf):
+                raise InputError(f"`{name}` must be a positive number of {unit}, not {value!r}")
+        for name, least in {"sweeps": FEWEST_SWEEPS, "chains": 1, "seed": 0}.items():
+            if not (isinstance(value := getattr(self, name), Integral) and int(value) >= least):
+                raise InputError(f"`{name}` must be a whole number from {least} up, not {value!r}")
 
 
 def split_model(
-    problem: Problem, names: str | Sequence[str], **by_name: Any
+    problem: Problem, names: str | Sequence[str], options: Options
 ) -> tuple[list[Observation], list[Component], list[Component]]:
     """The bands with intensity, the components in them whose SED is fixed, and those in `names`."""
     names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
@@ -48,7 +64,7 @@ def split_model(
         raise InputError(f"name at least one component whose index is to be fitted; there are {list(components)}")
     if unknown := [name for name in names if name not in components]:
         raise InputError(f"there is no component {unknown[0]!r} to fit an index to; there are {list(components)}")
-    for option, values in by_name.items():
+    for option, values in (("bounds", options.bounds), ("spread", options.spread)):
         if not isinstance(values, Mapping):
             raise InputError(f"`{option}` must be given by component name, as in {{{names[0]!r}: {values!r}}}")
         if stray := [name for name in values if name not in names]:
@@ -75,6 +91,16 @@ def split_model(
             f"different frequency, but there are {distinct}; add bands, or fit fewer components or indices"
         )
     return observations, fixed, [components[name] for name in names]
+
+
+def check_overlap(likelihood: Likelihood, fwhm: float | None) -> None:
+    amplitudes, indices = likelihood.columns.shape[1], len(likelihood.indices)
+    if likelihood.spare_bands.max() < indices:
+        smoothed = "" if fwhm is None else f" and more than a beam of {fwhm:.4g}′ from any mask or edge"
+        raise InputError(
+            f"no pixel is observed in {amplitudes + indices} bands{smoothed}, which {amplitudes} amplitudes and "
+            f"{indices} indices need; the bands must overlap"
+        )
 
 
 def check_size(method: str, grid: Grid, bands: int) -> None:

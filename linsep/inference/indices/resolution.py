@@ -1,7 +1,7 @@
 """The bands' intensity on one grid with one beam, which a fit pixel by pixel needs.
 
 Bands that already share both are used as they are. Otherwise each is smoothed to the widest beam and sampled on
-pixels about as wide as that beam, where its noise is nearly independent again.
+pixels up to half as wide as that beam.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ from .offsets import Nuisance
 NEGLIGIBLE = 1e-4  # the common beam ends where it falls below this
 LEAK = 0.01  # a pixel is dropped from a band if hidden pixels hold more of its kernel than this
 NARROWEST = 2.0  # pixels of the coarsest band: a narrower beam would not die out before that band's last multipole
-PIXELS_PER_BEAM = 1.5
+PIXELS_PER_BEAM = 2
 
 
 @dataclass(frozen=True)
@@ -65,11 +65,13 @@ class CommonResolution:
             widest = np.maximum(self._beams.min(axis=0), 0)
             natural = _half_width(widest, geometry)
             width = max(natural, fwhm or 0, NARROWEST * native.pixel_size)
-            self.grid = native.coarser(max(1.0, width / PIXELS_PER_BEAM / native.pixel_size))
+            self.grid = native.coarser(max(1, int(width / PIXELS_PER_BEAM / native.pixel_size + 0.1)))
             # Even the widest band is smoothed by a pixel of the fit, or sampling it would alias its white noise.
             extra = max(self.grid.pixel_size, np.sqrt(width**2 - natural**2))
-            self._target = widest * geometry.gaussian(extra, geometry.lmax)
-            self._lmax = int(np.ceil(geometry.modes(geometry.lmax).ell[self._target > NEGLIGIBLE * widest.max()].max()))
+            target, ell = widest * geometry.gaussian(extra, geometry.lmax), geometry.modes(geometry.lmax).ell
+            self._lmax = int(np.ceil(ell[target > NEGLIGIBLE * target.max()].max()))
+            # The widest band's own filter has not died out by then, and a sharp end would ring around every hole.
+            self._target = target * np.sin(np.pi * np.clip(1 - ell / (self._lmax + 1), 0, 0.5)) ** 2
             self._sampling = self.grid.interpolation(native)
 
     def bands(self) -> CommonBands:

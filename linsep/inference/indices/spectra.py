@@ -11,7 +11,7 @@ from scipy.interpolate import CubicHermiteSpline
 
 from ...model.band import Band
 from ...model.component import Component
-from ...model.sed import SED, Dust
+from ...model.sed import SED, Dust, PowerLaw
 from ...system.mixing import band_response
 from .grids import Grid, resample
 from .likelihood import Index
@@ -21,13 +21,17 @@ MARGIN = 0.5  # the table reaches this far past the bounds, which the sparse pri
 LARGEST_BOUND = 15.0
 
 DUST_BOUNDS, DUST_SPREAD = (1.0, 2.2), 0.1
-SYNCHROTRON_BOUNDS, POWER_LAW_SPREAD = (-4.5, -1.5), 0.2
+FALLING_BOUNDS, POWER_LAW_SPREAD = (-4.5, -1.5), 0.2
+RISING_BOUNDS = (0.5, 3.0)  # dust in the Rayleigh-Jeans limit
+APPROACH = 0.75  # of the way to the index of another power law
 
 
-def describe_index(component: Component, bands: Sequence[Band], bounds: Any = None, spread: Any = None) -> Index:
+def describe_index(
+    component: Component, bands: Sequence[Band], bounds: Any = None, spread: Any = None, others: Sequence[Any] = ()
+) -> Index:
     """Check what the user assumes of a component's index, fill in the defaults, and tabulate its spectrum."""
     sed: Any = component.sed
-    low, high = _checked_bounds(component, _default_bounds(sed) if bounds is None else bounds)
+    low, high = _checked_bounds(component, _default_bounds(sed, others) if bounds is None else bounds)
     if not low <= np.min(sed.beta) <= np.max(sed.beta) <= high:
         start = np.min(sed.beta) if np.min(sed.beta) < low else np.max(sed.beta)
         raise component.error(
@@ -40,7 +44,7 @@ def describe_index(component: Component, bands: Sequence[Band], bounds: Any = No
         raise component.error(f"`spread`, the expected rms of the index, must be a positive number, not {spread!r}")
 
     # The temperature's effect on the β-dependence is of second order in the bandwidth, so its mean will do here.
-    typical = replace(sed, beta=0.0, temperature=np.mean(sed.temperature)) if isinstance(sed, Dust) else sed
+    typical = replace(sed, beta=0.0, temperature=float(np.mean(sed.temperature))) if isinstance(sed, Dust) else sed
     knots = np.linspace(low - MARGIN, high + MARGIN, CELLS + 1)
     along, reference = replace(typical, beta=knots), _at_mean_index(replace(typical, beta=sed.beta))
     scale = np.array([reference.response(band.frequency, band.bandpass) for band in bands])
@@ -63,15 +67,28 @@ def mixing_columns(
     return np.stack(np.broadcast_arrays(*entries), axis=-1).reshape(-1, len(components), len(bands))
 
 
+def with_index(sed: Any, beta: float | np.ndarray) -> SED:
+    return replace(sed, beta=beta)
+
+
 def _at_mean_index(sed: Any) -> SED:
-    return replace(sed, beta=float(np.mean(sed.beta)))
+    return with_index(sed, float(np.mean(sed.beta)))
 
 
-def _default_bounds(sed: Any) -> tuple[float, float]:
+def _default_bounds(sed: Any, others: Sequence[Any]) -> tuple[float, float]:
+    """The physical range, cut short of any other power law: where two meet, both amplitudes diverge."""
     if isinstance(sed, Dust):
         return DUST_BOUNDS
-    # A rising power law stands for dust in the Rayleigh-Jeans limit, and a falling one for synchrotron.
-    return (0.5, 3.0) if np.mean(sed.beta) > 0 else SYNCHROTRON_BOUNDS
+    beta = float(np.mean(sed.beta))
+    low, high = RISING_BOUNDS if beta > 0 else FALLING_BOUNDS
+    for other in others:
+        if isinstance(other, PowerLaw):
+            limit = beta + APPROACH * (float(np.mean(other.beta)) - beta)
+            if limit > np.max(sed.beta):
+                high = min(high, limit)
+            elif limit < np.min(sed.beta):
+                low = max(low, limit)
+    return low, high
 
 
 def _checked_bounds(component: Component, bounds: Any) -> tuple[float, float]:
