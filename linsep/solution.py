@@ -12,7 +12,7 @@ import numpy as np
 
 from .inference.amplitudes import amplitude_errors
 from .operators.templates import MarginalisedNoise
-from .system import HarmonicSystem, System
+from .system import HarmonicSystem, PixelSystem, System
 
 if TYPE_CHECKING:
     from .problem import Problem
@@ -149,12 +149,19 @@ class Solution:
         """How many pixels the data leave undetermined. Only pixel unknowns with a flat prior can have any."""
         return int(getattr(self.system, "undetermined", 0))
 
+    @property
+    def rank(self) -> np.ndarray | None:
+        """For pixel unknowns, the map of how many combinations of the components the bands measure. Otherwise None."""
+        return self.system.rank if isinstance(self.system, PixelSystem) else None
+
     def _summary(self) -> tuple[str, list[tuple[str, ...]]]:
         state = "converged" if self.converged else "NOT converged"
         headline = (
             f"Solution: {state} in {self.iterations} iterations ({self.seconds:.3g} s), "
             f"error {self.error:.2g} σ (tolerance {self.tol:g})"
         )
+        if self.undetermined:
+            headline += f", {self.undetermined} undetermined pixels"
         rows = [("component", "unit", "lmax", "prior")]
         for component in self.problem.components:
             prior = "flat" if component.prior is None else type(component.prior).__name__

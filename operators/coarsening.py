@@ -61,10 +61,8 @@ def _fitted(goal: Healpix, source: Healpix, width: float, moments: np.ndarray) -
     arguments = (points, centres, near, source.pixel_area**-0.5, width, moments, weights)
     over_ranges(_moving_least_squares, len(near), *arguments, work=near.size)
     index_type = sparse.get_index_dtype(maxval=near.size)
-    columns, starts = (
-        np.maximum(near, 0, dtype=index_type, casting="unsafe"),
-        np.arange(0, near.size + 1, 9, index_type),
-    )
+    columns = np.maximum(near, 0, dtype=index_type, casting="unsafe")
+    starts = np.arange(len(near) + 1, dtype=index_type) * near.shape[1]
     matrix = sparse.csr_array((weights.reshape(-1), columns.reshape(-1), starts), (len(points), len(centres)))
     matrix.eliminate_zeros()
     return matrix

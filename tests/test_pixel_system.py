@@ -74,7 +74,7 @@ def test_a_prior_mean(shape):
     bands, components = pixel_sky(shape)
     components[1] = replace(components[1], mean=np.random.default_rng(1).normal(0, 5, shape))
     assert DensePixels(bands, components).error(ls.Problem(bands, components).solve(tol=1e-3)) < 1e-3
-    with pytest.raises(ls.InputError, match="'dust'.*mean.*NaN"):
+    with pytest.raises(ls.InputError, match=r"'dust'.*mean.*NaN"):
         ls.Problem(bands, [components[0], replace(components[1], mean=np.full(shape, np.nan))])
 
 
@@ -199,10 +199,10 @@ def test_too_few_bands_are_refused(thetas, message):
 
 def test_other_bad_input():
     bands, components = pixel_sky(SPHERE)
-    with pytest.raises(ls.InputError, match="'30 GHz'.*check the units"):
+    with pytest.raises(ls.InputError, match=r"'30 GHz'.*check the units"):
         ls.Problem([replace(bands[0], data=bands[0].data * 1e-6), *bands[1:]], components)
     polarised = ls.Band(frequency=100.0, data=np.ones((3, 48)), variance=1.0)
-    with pytest.raises(ls.InputError, match="polarised.*intensity alone"):
+    with pytest.raises(ls.InputError, match=r"polarised.*intensity alone"):
         ls.Problem([polarised], [ls.Component("a", [1], ls.LaplacianPrior(1.0))])
     with pytest.raises(ls.InputError, match="negative"):
         ls.LaplacianPrior(-1.0)

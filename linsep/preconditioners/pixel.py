@@ -12,9 +12,10 @@ from ..solvers.cg import CGResult, ConjugateGradient
 from ..system.pixel import PixelSystem
 from .pixel_multigrid import WEAK, SplineMultigrid, weakest
 
-LOWEST_WITH_MULTIGRID = 0.05  # measured eigenvalues of MK start between 0.05 and 0.3, whatever the mask and θ
-LEAST_ACCURACY = 1e-4
+LOWEST_WITH_MULTIGRID = 0.05  # measured on many masks and θ, the spectrum of MK starts between 0.02 and 0.6
+LEAST_ACCURACY = 1e-4  # assumed of the correction for templates where its own bound says nothing
 LARGEST_CACHED = 2**20  # pixels; a larger grid's sparse matrices are cheaper to rebuild than to keep
+COARSEST = 12  # pixels in the smallest HEALPix grid, which has no coarser one
 
 
 def pixel_blocks(system: PixelSystem) -> PerPixel:
@@ -72,7 +73,7 @@ def _plain_inverse(system: PixelSystem, multigrid: bool, cache: dict[Any, Any]) 
     slowest = system.prior.laplacian.eigenvalues[1:].min(initial=1) ** 2
     floor = min(slowest, weakest(data.mean(axis=2, keepdims=True), 0.0)[0]) / 4
     least = float(weakest(data, floor).min())
-    if not multigrid or least >= WEAK or geometry.pixels.size == 1:
+    if not multigrid or least >= WEAK or geometry.pixels.size <= COARSEST:
         return pixel_blocks(system), least / (1 + least)
     if (grids := cache.get(key := ("pixel grids", geometry))) is None:
         grids = stand_in(geometry), list(interpolations(geometry))

@@ -78,7 +78,7 @@ class _Level:
         nodes = np.arange(self.data.shape[2] + 1)
         blocks = sparse.bsr_array((np.moveaxis(self.data, 2, 0), nodes[:-1], nodes))
         matrix = sparse.csc_array(sparse.kron(self.stiffness, np.eye(len(self.data))) + blocks)
-        matrix += sparse.diags_array(1e-10 * matrix.diagonal())  # splines cut down to a small hole can coincide
+        matrix += sparse.diags_array(1e-13 * matrix.diagonal())  # splines cut down to a small hole can coincide
         return splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
 
 
@@ -167,11 +167,13 @@ def _sweep(
         p = len(x) - 1 - turn if backward else turn
         for i in range(n):
             total = b[p, i]
-            for k in range(starts[p], starts[p + 1]):
-                total -= values[k] * flat[np.uint64(columns[k] * n + i)]
             for j in range(n):
                 total -= data[p, i, j] * x[p, j]
             r[i] = total
+        for k in range(starts[p], starts[p + 1]):
+            value, first = values[k], columns[k] * n
+            for i in range(n):
+                r[i] -= value * flat[np.uint64(first + i)]
         for i in range(n):
             if residual is not None:
                 residual[p, i] = r[i]

@@ -93,7 +93,7 @@ class PixelSystem(System):
     @cached_property
     def undetermined(self) -> int:
         """The number of pixels in which some flat component has no value."""
-        return int(np.count_nonzero(~self.geometry.to_map(self.flat.determined.all(axis=0))))
+        return int(np.count_nonzero(self.geometry.to_map(self.flat.determined.sum(axis=0)) < len(self.fields)))
 
     @cached_property
     def rank(self) -> np.ndarray:

@@ -21,6 +21,7 @@ from ..operators.per_pixel import Elimination, PerPixel
 from ..operators.smoothing import LaplacianPrecision
 from ..operators.spaces import Space
 from ..operators.templates import MarginalisedNoise, TemplateMaps
+from .arrays import is_good
 from .observation import Observation
 
 log = logging.getLogger("linsep")
@@ -62,13 +63,16 @@ class AbsorbedModes:
         self.lost_count = self._lost.shape[1]
 
     def _distinct_patterns(self) -> np.ndarray:
-        """The zero levels, and then each template that is named in any band, pieced together over their masks."""
+        """The zero levels and each named template. A template goes on under the mask, where a cut would be rough."""
         levels = self._geometry.zero_levels(dipole=True)
-        named: dict[str, np.ndarray] = {}
-        for band, templates in self._templates.items():
-            for name, values in zip(self._observations[band].band.templates, templates.fixed, strict=True):
-                named[name] = np.where(named[name] == 0, values, named[name]) if name in named else values
-        return np.array([*map(levels.apply, np.eye(levels.domain.size)[: self._level_count]), *named.values()])
+        patterns = [levels.apply(unit) for unit in np.eye(levels.domain.size)[: self._level_count]]
+        for observation in self._observations if self._held.size else []:
+            for values in observation.band.templates.values():
+                pattern = observation.maps.read_rows(values, "template")[0].astype(np.float64)
+                pattern[~is_good(pattern)] = np.mean(pattern, where=observation.seen[0])
+                if not any(np.array_equal(pattern, known) for known in patterns):
+                    patterns.append(pattern)
+        return np.array(patterns).reshape(-1, self._geometry.pixels.size)
 
     def _maps(self, templates: TemplateMaps) -> np.ndarray:
         levels = self._patterns[: templates.level_count]
@@ -109,7 +113,7 @@ class AbsorbedModes:
         columns = []
         for component, level in np.ndindex(self._mixing.blocks.shape[1], self._level_count):
             response = self._mixing.blocks[:, component]
-            seen = np.flatnonzero(response.any(axis=1))
+            seen = np.flatnonzero(response.any(axis=1)).tolist()
             fits = [band in self._templates and self._templates[band].level_count > level for band in seen]
             if all(fits) and not np.ptp(response, axis=1).any():
                 y = self._space.zeros()
