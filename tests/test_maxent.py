@@ -159,3 +159,17 @@ def test_for_large_m_alpha_is_2m_theta_and_noise_is_fitted_along():
     assert fit.alpha["sources"] / 200 == pytest.approx(gaussian.theta["sources"], rel=0.04)
     assert fit.theta_error["sources"] == pytest.approx(gaussian.theta_error["sources"], rel=0.1)
     assert fit.noise_scale == pytest.approx(gaussian.noise_scale, rel=0.03)
+
+
+def test_it_beats_the_wiener_filter_on_a_sparse_sky():
+    sky = PatchSky(size=32, m=0.01, alpha=None, columns=((1.0, 0.0),), noise=0.3)
+    entropic = sky.components[0]
+    fitted = ls.Problem(sky.bands, [entropic], padding=0).maximize_evidence().solution
+    wiener = ls.Problem(sky.bands, [replace(entropic, prior=ls.HarmonicPrior(SPECTRUM))], padding=0).solve()
+    assert (fitted.map("sources") - sky.truth).std() < 0.85 * (wiener.map("sources") - sky.truth).std()
+
+
+def test_an_alpha_fitted_to_pure_noise_brings_a_warning(caplog):
+    sky = PatchSky(columns=((1.0, 0.0),), noise=100.0)
+    ls.Problem(sky.bands, sky.components[:1], padding=0).maximize_evidence(probes=1)
+    assert "'sources': the data show no power" in caplog.text

@@ -6,10 +6,12 @@ import healpy as hp
 import numpy as np
 import pytest
 import scipy.linalg
+import scipy.stats
 from dense import dct_basis, degrees, distance, ragged_mask, red_spectrum, synthesis, to_real
 
 import linsep as ls
 from linsep.operators.gauss_legendre import GaussLegendre
+from linsep.simulate import observe, planck_like
 
 FREQUENCIES = (100.0, 217.0, 353.0)
 LMAX = 8
@@ -125,6 +127,33 @@ def test_a_constant_map_gives_the_answer_of_the_number(ripple):
     mapped = ls.Problem(bands, components_with(dust(1.55 + ripple * beta_at(2)))).solve()
     miss = mapped.x - scalar.x
     assert miss @ scalar.system.matrix.apply(miss) < 0.2**2
+
+
+def test_a_simulated_sky_is_the_solvers_model():
+    components = components_with(dust(beta_at(4)))
+    sky = observe(sphere_bands(), components, noise=False)
+    system = ls.Problem(sky.bands, components).system
+    for observation, model in zip(system.observations, system.predict(system.from_alm(sky.truth)), strict=True):
+        np.testing.assert_allclose(model * observation.seen[0], observation.data(), atol=1e-9)
+
+
+def test_a_varying_index_costs_at_most_twice_the_iterations():
+    sky = planck_like(16)
+    *others, constant = sky.components
+    beta = 1.55 + 0.1 * (beta_at(16) - 1.55) / beta_at(16).std()
+    varying = observe(sky.bands, [*others, replace(constant, sed=dust(beta))], alm=sky.truth)
+    first, second = (ls.Problem(s.bands, s.components).solve().iterations for s in (sky, varying))
+    assert second <= 2 * first
+
+
+def test_the_evidence_matches_a_gaussian_in_the_data():
+    sed, bands = dust(np.random.default_rng(2).normal(1.55, 0.3, 192)), sphere_bands(fwhm=None)[:1]
+    (band,), cl = bands, red_spectrum(LMAX)
+    response = (sed.response(band.frequency)[:, None] * synthesis(4, LMAX))[band.mask]
+    covariance = (response * 1e3 * cl[degrees(LMAX)]) @ response.T + np.diag(band.variance[band.mask])
+    found = ls.Problem(bands, components_with(sed, 1e3 * cl)[1:]).log_evidence()
+    expected = scipy.stats.multivariate_normal(cov=covariance).logpdf(band.data[band.mask])
+    assert found.value == pytest.approx(expected, abs=3 * found.error) and found.error < 2
 
 
 def test_draws_have_the_posterior_covariance():

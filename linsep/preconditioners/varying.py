@@ -1,4 +1,10 @@
-"""A preconditioner for SEDs that vary over the sky, from the one for their means."""
+"""SEDs that vary over the sky take the preconditioner of their means.
+
+A pixel's own response only rescales what the data say of a component there. So the spectrum of MK widens by the range
+of the squared response, whatever the signal-to-noise.
+"""
+
+import numpy as np
 
 from ..solvers.cg import ConjugateGradient
 from ..system import HarmonicSystem
@@ -6,4 +12,12 @@ from ..system import HarmonicSystem
 
 def varying_solver(system: HarmonicSystem, uniform: ConjugateGradient) -> ConjugateGradient:
     """CG for `system`, given the solver of `system.uniform`."""
-    return ConjugateGradient(system.matrix, uniform.preconditioner, expected_lowest=uniform.lowest)
+    # The stop rule must know of the faintest spot, for Lanczos is slow to find a lone low eigenvalue.
+    mean = np.abs(system.blocks).max(axis=0)
+    faintest, share = mean.copy(), 1.0
+    for deviation in system.deviations:
+        rows = [row for row, (band, _) in enumerate(system.rows) if band == deviation.band]
+        faintest[np.ix_(rows, deviation.fields)] *= deviation.faintest
+    for least, usual in zip(system.row_weights @ faintest**2, system.row_weights @ mean**2, strict=True):
+        share = min(share, least / usual) if least > 0 else share
+    return ConjugateGradient(system.matrix, uniform.preconditioner, expected_lowest=share * uniform.lowest)

@@ -11,11 +11,10 @@ from ..model.band import Band
 from ..model.component import Component
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.harmonic import PerDegree
-from ..operators.patch import Patch
 from ..operators.precision import HarmonicPrecision
 from ..operators.ranks import ALONE
 from ..operators.spaces import ProductSpace
-from ..system import Observation, spectra
+from ..system import HarmonicSystem, Observation, spectra
 from ..system.arrays import as_real, is_good
 from ..system.grids import default_padding, geometries
 from ..system.harmonic import output_grid
@@ -115,9 +114,12 @@ def observe(
             rows, _ = coefficients(given, "truth", component, kinds, finest, lmax, is_alm=component.name in alm)
         signals.append(_Signal(component, lmax, dict(zip(kinds, rows, strict=True))))
 
+    varying = [signal for signal in signals if _varies(signal.component)]
+    constant = [signal for signal in signals if signal not in varying]
+    products = iter(_varying_maps(varying, bands, grids) if varying else ())
     observed = []
     for index, (band, grid) in enumerate(zip(bands, grids, strict=True)):
-        data = _clean_maps(signals, bands, index, grid, finest)
+        data = _clean_maps(constant, bands, index, grid, finest, next(products, None))
         if noise:
             quietest = _add_noise(data, band, rng)
             largest = max(np.nanmax(data), -np.nanmin(data))
@@ -149,33 +151,39 @@ def _as_alm(signal: _Signal, grid: Geometry) -> np.ndarray:
     return np.array([grid.to_alm(row, signal.lmax) for row in signal.stack("TEB").reshape(3, -1)])
 
 
-def _clean_maps(
-    signals: Sequence[_Signal], bands: Sequence[Band], index: int, grid: Geometry, finest: Geometry
-) -> np.ndarray:
-    """The sky in one band, without noise, as that band holds its data."""
-    band = bands[index]
-    blank = np.broadcast_to(np.float32(0), band.shape)
-    observation = Observation.of(replace(band, data=blank, offsets=False, templates={}), grid)
-    stokes, kinds = band.stokes, FIELDS[band.stokes]
-    terms, in_pixels = [], []
-    for signal in signals:
-        responses = [band_response(signal.component, bands, index, kind != "T") for kind in kinds]
-        if not any(response.ndim for response in responses):
-            terms.append((signal, np.array(responses)))
-            continue
-        # An SED that varies multiplies the component pixel by pixel, before the beam.
-        pixels = finest.synthesis(signal.lmax, stokes).apply(signal.stack(kinds)).reshape(len(kinds), -1)
-        for row, response in zip(pixels, responses, strict=True):
-            if response.shape not in ((), finest.shape):
-                raise signal.component.error(f"its SED's maps must have the finest band's shape, {finest.shape}")
-            row *= _on_grid(response, finest)
-        if grid is finest and not (band.has_beam or band.has_pixel_window):
-            in_pixels.append(pixels)
-        else:
-            rows = finest.analyse(pixels.reshape(-1), finest.lmax, stokes).reshape(len(kinds), -1)
-            product = _Signal(signal.component, finest.lmax, dict(zip(kinds, rows, strict=True)))
-            terms.append((product, np.ones(len(kinds))))
+def _varies(component: Component) -> bool:
+    return any(getattr(sed, "varies", False) for sed in (component.sed, component.polarized_sed))
 
+
+def _unmasked(band: Band, grid: Geometry) -> Observation:
+    blank = np.broadcast_to(np.float32(0), band.shape)
+    plain = replace(band, data=blank, variance=1.0, noise=None, mask=None, offsets=False, templates={})
+    return Observation.of(plain, grid)
+
+
+def _varying_maps(signals: Sequence[_Signal], bands: Sequence[Band], grids: Sequence[Geometry]) -> Iterable[np.ndarray]:
+    """What components whose SEDs are maps add to each band, by the solver's own exact product."""
+    stokes = {kinds: name for name, kinds in FIELDS.items()}
+    free = [
+        replace(s.component, prior=None, lmax=s.lmax, template=None, mean=None, stokes=stokes["".join(s.fields)])
+        for s in signals
+    ]
+    system = HarmonicSystem.assemble(list(map(_unmasked, bands, grids)), free)
+    return system.predict(np.concatenate([field for signal in signals for field in signal.fields.values()]))
+
+
+def _clean_maps(
+    signals: Sequence[_Signal],
+    bands: Sequence[Band],
+    index: int,
+    grid: Geometry,
+    finest: Geometry,
+    extra: np.ndarray | None,
+) -> np.ndarray:
+    """The sky in one band, with any `extra` µK_CMB but no noise, as that band holds its data."""
+    band = bands[index]
+    observation, stokes, kinds = _unmasked(band, grid), band.stokes, FIELDS[band.stokes]
+    terms = [(s, np.array([band_response(s.component, bands, index, kind != "T") for kind in kinds])) for s in signals]
     lmax = max((signal.lmax for signal, _ in terms), default=0)
     transfer, maps = observation.transfer(lmax), observation.maps
     del observation  # its weights are as large as the maps to come
@@ -186,15 +194,11 @@ def _clean_maps(
         blocks = (transfer * factors / maps.scale[0, 0])[:, :, None] * np.eye(len(kinds))
         PerDegree(blocks, finest.fields(signal.lmax, stokes), transform.domain).add_to(total, signal.stack(kinds))
     pixels = transform.apply(total).reshape(len(kinds), -1)
-    for extra in in_pixels:
-        pixels += extra / maps.scale[0, 0]
+    if extra is not None:
+        pixels += extra.reshape(pixels.shape) / maps.scale[0, 0]
     if maps.scale[-1, 0] < 0:  # U in the IAU convention
         pixels[-1] *= -1
     return maps.write(pixels)
-
-
-def _on_grid(response: np.ndarray, grid: Geometry) -> np.ndarray:
-    return grid.to_vector(response, "edge") if response.ndim and isinstance(grid, Patch) else response
 
 
 def _add_noise(data: np.ndarray, band: Band, rng: np.random.Generator) -> float:

@@ -1,7 +1,8 @@
 """SEDs that vary over the sky (Eq. 2 and 3): the part of the mixing that their mean leaves out."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from itertools import product
 
 import numpy as np
 
@@ -30,6 +31,7 @@ class Deviation:
 
     Attributes:
         fields: The component's T, or its E and B, among the unknowns.
+        faintest: The weakest response, as a share of the mean.
         home: The grid of the SED's maps.
         values: The deviation on that grid if `lmax` is None, and otherwise its harmonic coefficients.
     """
@@ -38,6 +40,7 @@ class Deviation:
     stokes: str
     fields: range
     variance: float
+    faintest: float
     home: Geometry
     values: np.ndarray
     lmax: int | None = None
@@ -54,7 +57,7 @@ class Deviation:
         x += home.pixel_area * transform.apply_adjoint(self.values - transform.apply(x))
         tail = np.cumsum(home.modes(top).sum_by_degree(x * x)[::-1])
         lmax = max(int(np.count_nonzero(tail > RESPONSE_END**2 * 4 * np.pi * self.variance)) - 1, 0)
-        return Deviation(self.band, self.stokes, self.fields, self.variance, home, _resized(x, home, top, lmax), lmax)
+        return replace(self, values=_resized(x, home, top, lmax), lmax=lmax)
 
     def on(self, grid: Geometry) -> np.ndarray:
         """The map on this rank's pixels of `grid`, which must be `home` unless the deviation is `expanded`."""
@@ -67,31 +70,27 @@ def _resized(x: np.ndarray, geometry: Geometry, lmax: int, new: int) -> np.ndarr
 
 def find_deviations(
     observations: Sequence[Observation], components: Sequence[Component], fields: Sequence[Field]
-) -> list[Deviation]:
+) -> Iterator[Deviation]:
     """One for each band, component and spin whose response is not the same everywhere."""
-    bands, found = [o.band for o in observations], []
-    for component in components:
-        for stokes in ("I", "QU"):
-            mine = [i for i, f in enumerate(fields) if f.component == component.name and f.kind in FIELDS[stokes]]
-            for index, observation in enumerate(observations):
-                if not mine or stokes not in observation.stokes:
-                    continue
-                response = band_response(component, bands, index, polarized=stokes == "QU")
-                if response.ndim == 0:
-                    continue
-                home = _home(response.shape, observation.geometry, component)
-                if np.ptp(response) > 0:
-                    values = response - response.mean()
-                    values = home.to_vector(values, "symmetric") if isinstance(home, Patch) else home.to_vector(values)
-                    deviation = Deviation(index, stokes, range(mine[0], mine[-1] + 1), response.var(), home, values)
-                    if (end := _beam_end(observation)) is not None:
-                        deviation = deviation.expanded(fields[mine[0]].lmax + end)
-                    found.append(deviation if home is observation.geometry else deviation.expanded(home.lmax))
-    return found
+    bands = [observation.band for observation in observations]
+    for component, stokes, (index, observation) in product(components, ("I", "QU"), enumerate(observations)):
+        mine = [i for i, f in enumerate(fields) if f.component == component.name and f.kind in FIELDS[stokes]]
+        if not mine or stokes not in observation.stokes:
+            continue
+        response = band_response(component, bands, index, polarized=stokes == "QU")
+        home = _home(response.shape, observation.geometry, component)
+        if np.ptp(response) == 0:
+            continue
+        values, faintest = response - response.mean(), np.abs(response).min() / np.abs(response).mean()
+        values = home.to_vector(values, "symmetric") if isinstance(home, Patch) else home.to_vector(values)
+        deviation = Deviation(index, stokes, range(mine[0], mine[-1] + 1), response.var(), faintest, home, values)
+        if (end := _beam_end(observation)) is not None:
+            deviation = deviation.expanded(fields[mine[0]].lmax + end)
+        yield deviation if home is observation.geometry else deviation.expanded(home.lmax)
 
 
 def _home(shape: tuple[int, ...], geometry: Geometry, component: Component) -> Geometry:
-    if shape == geometry.shape:
+    if shape in ((), geometry.shape):
         return geometry
     if not isinstance(geometry, Sphere):
         raise component.error(f"its SED's maps have shape {shape}, but the patch has shape {geometry.shape}")
@@ -141,7 +140,7 @@ def add_variation(
         band, stokes, observation = deviation.band, deviation.stokes, observations[deviation.band]
         grid = observation.geometry if band in direct else quadrature
         if (inlet := (deviation.fields, grid.pixels)) not in inlets:
-            inlets[inlet] = field_port(space, fields, deviation.fields, grid, prior.live)
+            inlets[inlet] = _field_port(space, fields, deviation.fields, grid, prior.live)
         if (outlet := (band, stokes)) not in outlets:
             first, size = observation.stokes.index(stokes), samplers[band].domain.size // len(observation.stokes)
             start = target.slices[band].start + first * size
@@ -163,7 +162,7 @@ def quadrature_grid(geometry: Geometry, degree: int) -> tuple[Geometry, np.ndarr
     return geometry, geometry.pixel_area
 
 
-def field_port(space: ProductSpace, fields: Sequence[Field], which: range, grid: Geometry, live: np.ndarray) -> Port:
+def _field_port(space: ProductSpace, fields: Sequence[Field], which: range, grid: Geometry, live: np.ndarray) -> Port:
     """From the `live` (degree, field) modes of one component's T, or E and B, to its maps on `grid`."""
     part = slice(space.slices[which[0]].start, space.slices[which[-1]].stop)
     stokes = "I" if len(which) == 1 else "QU"

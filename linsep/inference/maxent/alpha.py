@@ -6,6 +6,7 @@ evidence's own climb finds it, along with any θ and noise scales, once it is sh
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,14 +14,14 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ...model.priors import EntropyPrior
+from ...model.priors import EntropyPrior, HarmonicPrior
 from ...operators.base import BlockDiagonal, Diagonal
 from ...solvers.sampling import generator
 from ...system import HarmonicSystem
 from ..evidence import EvidenceFit, maximize_evidence
-from ..evidence.local_model import Information, LocalModel
+from ..evidence.local_model import LocalModel
 from ..evidence.prior_mean import PriorMean
-from ..evidence.score import PRIOR_PROBE, Gauge, Probe, Score
+from ..evidence.score import PRIOR_PROBE, Column, Gauge, Score
 from ..evidence.surface import Surface
 from .energy import Energy
 from .hessian import mean_curvatures
@@ -29,6 +30,9 @@ from .newton import NewtonSolver
 if TYPE_CHECKING:
     from ...problem import Problem
 
+log = logging.getLogger("linsep")
+
+DETECTION_TOLERANCE = 0.5
 SOLVE_TOLERANCE = 0.1  # each step's images then move α by a tenth of its standard error at the very most
 
 
@@ -38,7 +42,21 @@ def maximize_alpha(problem: Problem, seed: int = 0, **options: Any) -> EvidenceF
         coupled = component.template is not None and component.template.coupling is not None
         if coupled and isinstance(component.prior, EntropyPrior):
             raise component.error("α cannot be fitted with a template's `coupling`; give its `correlation` instead")
-    return maximize_evidence(problem, seed, _surface=EntropySurface, **options)
+    fit = maximize_evidence(problem, seed, _surface=EntropySurface, **options)
+    _warn_if_unseen(fit, seed)
+    return fit
+
+
+def _warn_if_unseen(fit: EvidenceFit, seed: int) -> None:
+    """For small m the α equation has a root even in pure noise. The Gaussian evidence tells whether there is more."""
+    if not fit.alpha:
+        return
+    gaussian = [
+        replace(c, prior=HarmonicPrior(c.prior.cl)) if isinstance(c.prior, EntropyPrior) else c for c in fit.components
+    ]
+    problem = fit.problem.with_components(gaussian)
+    for name in maximize_evidence(problem, seed, fit=list(fit.alpha), probes=1, tol=DETECTION_TOLERANCE).undetected:
+        log.warning("component %r: the data show no power from it, so its α may fit noise; raise m, or fix α", name)
 
 
 @dataclass(frozen=True, eq=False)
@@ -70,34 +88,38 @@ class EntropyScore(Score):
         to_sky = self.energy.to_sky
         return to_sky.apply(super()._settle(key, to_sky.apply_adjoint(rhs), lambda z: cells(to_sky.apply(z)), gauge))
 
-    def _probe_priors(self, seed: int, number: int, gauge: Gauge) -> tuple[np.ndarray, ...]:
+    def _column(self, seed: int, number: int, field: int, gauge: Gauge) -> Column:
         """γ = tr W̄ + ωᵀ(W − W̄)ω, with W = 1 − U H⁻¹Uᵀ and U = diag(√(α/ψ)) on the images."""
         energy, basis, direct = self.energy, self.basis, self.energy.space.slices[0]
         pairs = zip(energy.images, energy.curvatures(self.z), strict=True)
         root = BlockDiagonal([energy.gaussian.root, *(Diagonal(image.space, np.sqrt(d)) for image, d in pairs)])
-        signs = energy.space.signs(generator(seed, number, PRIOR_PROBE))
-        signs[direct] = self._held.apply(signs[direct])
+        signs = energy.space.zeros()
+        for image, part in energy.each(signs):
+            if image.field == field:
+                part[:] = image.space.signs(generator(seed, number, PRIOR_PROBE))
+        if all(image.field != field for image in energy.images):
+            signs[direct] = self._held.apply(self._signs(seed, number, field))
         modes = energy.scatter([image.held for image in energy.images]) @ energy.analysis
         modelled = modes.apply_adjoint(self._control.apply(modes.apply(signs)))
-        known = self.model.trace[: basis.rank.size].reshape(basis.rank.shape)
 
         def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
             sums = [image.space.dot(u, v) for image, u, v in energy.each(a, b)]
             return self._with_images(basis.inner(a[direct], b[direct]), sums)
 
-        def gamma(z: np.ndarray) -> np.ndarray:
-            return known + inner(signs, signs - modelled - root.apply(z))
-
         def cells(z: np.ndarray) -> np.ndarray:
-            return self._cells(gamma(z), None, self.model.trace)
+            return self.model.trace + self._cells(inner(signs, signs - modelled - root.apply(z)), None, 0.0)
 
-        z = super()._settle((PRIOR_PROBE, number), root.apply_adjoint(signs), cells, gauge)
-        determined = signs - root.apply(z)
-        return gamma(z), inner(determined, determined), 2 * inner(determined - modelled, determined - modelled)
+        determined = signs - root.apply(super()._settle((number, field), root.apply_adjoint(signs), cells, gauge))
+        excess = determined - modelled
+        return Column(
+            inner(signs, excess), inner(determined, determined), self._on_diagonal(field, modes.apply(excess))
+        )
 
 
 class EntropySurface(Surface):
     """Each point takes a Newton solve, which starts from the last one's."""
+
+    leeway = 1e6  # a Gaussian model knows nothing of bright pixels, so the probes overrule it
 
     def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
         super().__init__(problem, each)
@@ -111,7 +133,7 @@ class EntropySurface(Surface):
                 moving[problem.system.space.slices[image.field]] = 0
             self.mean = PriorMean(total - moving, moving)
 
-    def score(self, point: np.ndarray, priors: bool = True, bands: Sequence[int] = ()) -> Score:
+    def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
         system, (change, noise) = self.system(point), self.split(point)
         assert isinstance(system, HarmonicSystem)
         alphas = {image.name: image.alpha * np.exp(-change[0, image.field]) for image in self._images}
@@ -126,16 +148,5 @@ class EntropySurface(Surface):
         even = energy.with_even_curvature(mean_curvatures(energy, curvatures))
         model = LocalModel.of(even, self.basis, self.regions, np.exp(noise) if bands else None)
         mean, solver = self.mean.rescaled(self.basis, change), newton.solvers(curvatures)
-        shared = (system, solver, self.basis, model, mean, priors, bands, self.starts, self.tick)
+        shared = (system, solver, self.basis, model, mean, fields, bands, self.starts, self.tick)
         return EntropyScore(*shared, energy, newton.z)
-
-    def information(self, score: Score, probes: Sequence[Probe] = ()) -> Information:
-        """A Gaussian model knows nothing of bright pixels, so on the images the probes overrule it by any factor."""
-        information = super().information(score, probes)
-        if not probes:
-            return information
-        factors = np.ones_like(self.origin)
-        found = self.split(np.mean([probe.squares for probe in probes], axis=0))[0].sum(axis=0)
-        for field in (image.field for image in self._images):
-            self.split(factors)[0][:, field] = found[field] / max(2 * information.prior[:, field].sum(), 1e-200)
-        return information.scaled(factors)
