@@ -84,7 +84,7 @@ def _maximize(job: Job, results: Results, wanted: dict[str, Any], noise: bool | 
         "means a bright component. Each curve of ln Z is the one expected about the fit, with all else held fixed. "
         "The other results use the fitted values.",
     )
-    section.tables.append(Table("Fitted by evidence", ("parameter", "value"), fit._table()[1]))
+    section.tables.append(Table("Fitted by evidence", ("parameter", "value"), fit.table()[1]))
     for name in fit.undetected:
         detail = "The data do not need it. Its prior is now so tight that its map is close to zero."
         results.findings.append(Finding("caution", f"{name} is not detected.", detail))
@@ -138,7 +138,7 @@ def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str
         elif isinstance(prior, LaplacianPrior):
             table["theta"] = float(prior.theta or 0)
         elif isinstance(prior, EntropyPrior):
-            table["alpha"] = float(prior.alpha or 2 * prior.m)
+            table["alpha"] = float(prior.weight)
     for name, scale in fit.noise_scale.items():
         given = job.settings.bands[name].over(job.settings.every_band).noise_scale
         settings["bands"][name]["noise_scale"] = float(given * scale)

@@ -1,6 +1,6 @@
 """The unknowns as modes sorted by multipole, whether they are harmonic coefficients or pixels.
 
-A *table* has one row per cell: a multipole on the sphere, or a thin ring of modes on a patch. The prior can be rescaled,
+A *table* has one row per cell: a multipole on the sphere, or a thin ring of modes on a patch. The prior is rescaled,
 and its score summed, per *group* and field. Harmonic unknowns have one group per cell, and pixels a single one.
 *White* vectors live where the prior's root U maps to.
 """
@@ -15,8 +15,8 @@ from ...operators.base import BlockDiagonal, Operator
 from ...operators.harmonic import HarmonicSpace, PerDegree
 from ...operators.patch import Patch
 from ...operators.per_pixel import PerPixel
-from ...system import HarmonicSystem, System
-from ...system.pixel import PixelSystem
+from ...operators.spaces import Space
+from ...system import HarmonicSystem, PixelSystem, System
 
 SINGLE_MODES = 128  # on a patch, this many modes have a cell each; then the cells grow by a share of
 RING_GROWTH = 1 / 64  # the modes below them
@@ -30,6 +30,7 @@ class Basis(ABC):
         response: The table (cell, row, field) of mixing times beams.
         rows: The band's index and the kind of each row.
         held: The table (cell, field) of the modes that the prior holds.
+        common: The space of the field that reaches furthest.
         rank: (group, field): how many those are.
         twist: Tables a and b with U E U⁺ = a E b for a projector E on a field; they are 1 unless fields correlate.
     """
@@ -39,6 +40,7 @@ class Basis(ABC):
     response: np.ndarray
     rows: tuple[tuple[int, str], ...]
     held: np.ndarray
+    common: Space
     rank: np.ndarray
     twist: tuple[np.ndarray, np.ndarray] | None = None
 
@@ -61,8 +63,12 @@ class Basis(ABC):
         """The operator of a table (cell, field, field). Its trace is exactly the table's, weighted by multiplicity."""
 
     @abstractmethod
-    def sums(self, x: np.ndarray) -> np.ndarray:
-        """The entries of a vector, summed per (group, field)."""
+    def embedding(self, weights: np.ndarray) -> Operator:
+        """From `common` into each field, times `weights` per field or per (cell, field)."""
+
+    @abstractmethod
+    def total(self, x: np.ndarray, part: Space) -> np.ndarray:
+        """The entries of one field, summed per group."""
 
     @abstractmethod
     def by_group(self, table: np.ndarray) -> np.ndarray:
@@ -71,6 +77,10 @@ class Basis(ABC):
     @abstractmethod
     def rescaled(self, prior: Any, change: np.ndarray) -> Any:
         """The prior whose variance is exp(`change`) times as large, per (group, field)."""
+
+    def sums(self, x: np.ndarray) -> np.ndarray:
+        """The entries of a vector, summed per (group, field)."""
+        return np.column_stack(list(map(self.total, self.space.split(x), self.space.parts)))
 
     def inner(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
         """aᵀ U E U⁺ b for white vectors, with E the projector on each (group, field) in turn."""
@@ -83,7 +93,7 @@ class HarmonicBasis(Basis):
         pattern = np.hstack([prior.held, prior.live])
         super().__init__(system, system.modes, (pattern[1:] != pattern[:-1]).any(axis=1))
         self.response, self.rows, self.held = system.blocks[self._middle], system.rows, prior.held[self._middle]
-        self.rank = self.by_group(self.held)
+        self.common, self.rank = system.modes, self.by_group(self.held)
         # U is the inverse root of the correlation matrix times 1/σ, and only the latter changes with θ.
         sigma = np.sqrt(np.where(prior.held, np.einsum("lii->li", prior.covariance), 0))[self._middle]
         identity = np.eye(len(self.fields))
@@ -97,12 +107,12 @@ class HarmonicBasis(Basis):
     def operator(self, table: np.ndarray) -> Operator:
         return PerDegree(table[self.cell], self.space)
 
-    def sums(self, x: np.ndarray) -> np.ndarray:
-        table = np.zeros((len(self.cell), len(self.fields)))
-        for column, modes, part in zip(table.T, self.space.parts, self.space.split(x), strict=True):
-            assert isinstance(modes, HarmonicSpace)
-            column[: modes.degrees] = modes.sum_by_degree(part)
-        return np.add.reduceat(table, np.flatnonzero(np.diff(self.cell, prepend=-1)))
+    def embedding(self, weights: np.ndarray) -> Operator:
+        return PerDegree(np.broadcast_to(weights, self.held.shape)[self.cell, :, None], self.common, self.space)
+
+    def total(self, x: np.ndarray, part: Space) -> np.ndarray:
+        assert isinstance(part, HarmonicSpace)
+        return np.bincount(self.cell[: part.degrees], part.sum_by_degree(x), len(self.ell))
 
     def by_group(self, table: np.ndarray) -> np.ndarray:
         return (table.T * self.multiplicity).T
@@ -139,7 +149,7 @@ class PixelBasis(Basis):
         self.response = np.broadcast_to(mixing, (len(self.ell), *mixing.shape))
         self.rows = tuple((band, "T") for band in range(len(mixing)))
         self.held = (self.ell > 0)[:, None] & system.prior.held
-        self.lost = _lost_dipoles(system)
+        self.common, self.lost = geometry.pixels, _lost_dipoles(system)
         lost = np.bincount([field for field, _ in self.lost], minlength=len(self.fields))
         self.rank = self.by_group(self.held) - lost
 
@@ -151,8 +161,11 @@ class PixelBasis(Basis):
         excess = PerDegree((table - table[-1])[self.cell] * self.geometry.pixel_area, synthesis.domain)
         return synthesis @ excess @ synthesis.T + PerPixel(table[-1][:, :, None], self.geometry.pixels)
 
-    def sums(self, x: np.ndarray) -> np.ndarray:
-        return x.reshape(1, len(self.fields), -1).sum(axis=2)
+    def embedding(self, weights: np.ndarray) -> Operator:
+        return PerPixel(weights.reshape(-1, 1, 1), self.common)
+
+    def total(self, x: np.ndarray, part: Space) -> np.ndarray:
+        return x.sum(keepdims=True)
 
     def by_group(self, table: np.ndarray) -> np.ndarray:
         return np.tensordot(self.multiplicity, table, 1)[None]

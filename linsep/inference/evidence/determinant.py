@@ -1,8 +1,8 @@
 """ln det K.
 
 The good preconditioner has no known determinant. One that has, P, leaves a condition number as large as the
-signal-to-noise ratio under a mask, and Lanczos needs its root in steps. So the prior is first stiffened until P is good,
-and the way back is an integral of traces, which can use the good preconditioner:
+signal-to-noise ratio under a mask, and Lanczos needs its root in steps. So the prior is first stiffened until P is
+good, and the way back is an integral of traces, which can use the good preconditioner:
 
     ln det K = ln det(F + eᵀS) − ∫₀ᵀ tr[(F + eᵗS)⁻¹ eᵗS] dt
 """

@@ -1,7 +1,7 @@
 """The evidence if each part of the sky were a whole sky of its own depth, which makes it a sum over multipoles.
 
 That is close wherever a mode is small beside the features of the mask. The model steers: it is the control variate of
-the probes, and, once they have calibrated it, the Fisher matrix. Where the maximum lies does not depend on it.
+the probes, and the Fisher matrix until they have measured it. Where the maximum lies does not depend on it.
 
 *Cells* are the variances that can change, in one vector: the prior's per (group, field), then each band's noise.
 """
@@ -79,12 +79,6 @@ class Information:
         within = first.T @ (self.prior @ first.reshape(groups, fields, -1)).reshape(first.shape)
         return within + cross + cross.T + last.T @ self.noise @ last
 
-    def scaled(self, factors: np.ndarray) -> "Information":
-        """With each cell's diagonal entry multiplied by its factor."""
-        root, bands = np.sqrt(factors), len(self.noise)
-        first, last = root[:-bands].reshape(*self.cross.shape[:2], 1), root[-bands:]
-        return Information(self.prior * first * first.mT, self.cross * first * last, self.noise * np.outer(last, last))
-
     def plus(self, prior: np.ndarray) -> "Information":
         return replace(self, prior=self.prior + prior)
 
@@ -96,11 +90,13 @@ class LocalModel:
     Attributes:
         determined: The table of W, averaged over the sky.
         squared: The table (cell, field) of the squares of its diagonal, likewise.
+        probed: (group, field, field): the model's value of `Column.squares`.
         trace: Per cell, γ = tr W for the prior and n − tr(K⁻¹F) for a band: what χ² would be on average.
     """
 
     determined: np.ndarray
     squared: np.ndarray
+    probed: np.ndarray
     trace: np.ndarray
     information: Information
 
@@ -112,7 +108,7 @@ class LocalModel:
         held, precision = basis.held[:, :, None] * np.eye(fields), root.mT @ root
         to_band = np.eye(bands)[[band for band, _ in basis.rows]]
         a, b = basis.twist or (np.eye(fields),) * 2
-        determined, prior = np.zeros((2, cells, fields, fields))
+        determined, prior, probed = np.zeros((3, cells, fields, fields))
         cross, within, absorbed = np.zeros((cells, fields, bands)), np.zeros((bands, bands)), np.zeros(bands)
         counted = np.zeros(bands)
         for area, weights in zip(regions.area, regions.weights, strict=True):
@@ -122,6 +118,7 @@ class LocalModel:
             mixed = a.mT @ w @ b.mT
             determined += area * w
             prior += area * ((a.mT @ w @ a) * (b @ w @ b.mT) + mixed * mixed.mT) / 4
+            probed += area * (a.mT @ w) * (b @ w)
             if noise is not None:
                 leak, fitted = root @ covariance @ response.mT, response @ covariance @ response.mT
                 seen, count = response.any(axis=2), area * basis.multiplicity
@@ -135,7 +132,11 @@ class LocalModel:
         gamma = basis.by_group(np.einsum("lii->li", b @ determined @ a))
         information = Information(basis.by_group(prior), basis.by_group(cross), within)
         return cls(
-            determined, 2 * np.einsum("lii->li", prior), np.append(gamma, np.maximum(data - absorbed, 1)), information
+            determined,
+            2 * np.einsum("lii->li", prior),
+            basis.by_group(probed),
+            np.append(gamma, np.maximum(data - absorbed, 1)),
+            information,
         )
 
 

@@ -11,7 +11,17 @@ import numpy as np
 from ...errors import ConvergenceError, InputError
 from ...solvers.sampling import check_request
 from ..draws import require_noise_part
-from .parameters import Request, Term, checked_forms, chosen_bands, directions, given_bands, noise_terms, smooth_terms
+from .parameters import (
+    Request,
+    Term,
+    checked_forms,
+    chosen_bands,
+    directions,
+    given_bands,
+    noise_terms,
+    probed_fields,
+    smooth_terms,
+)
 from .result import EvidenceFit
 from .score import Gauge, Probe
 from .scoring import Scoring, covariance
@@ -26,9 +36,8 @@ NEAR = 10.0  # standard errors from the maximum, within which one probe is no lo
 ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
 SMALL = 20_000  # unknowns up to which probes cost next to nothing
-# Probe noise is held to this share of each parameter's variance, if so many probes can do it:
-PROBE_SHARE, MOST_PROBES = 0.25, 12
-PROBE_SHARE_IF_SMALL, MOST_PROBES_IF_SMALL = 0.08, 32
+# The share of each parameter's variance that probe noise may add, and the fewest and the most probes:
+PROBE_RULE, PROBE_RULE_IF_SMALL = (0.35, 1, 4), (0.1, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -97,7 +106,7 @@ def maximize_evidence(
 
     peak = run(max(ROUGH, tol) if chosen else tol)
     if chosen and peak.converged:
-        information = np.einsum("lii->li", peak.information.prior)
+        information = np.einsum("lii->li", peak.score.model.information.prior)
         smooth.update({name: chosen_bands(components[name], basis, information) for name in chosen})
         peak = run(tol)
     result = describe(climb.surface, peak, tol)
@@ -141,28 +150,29 @@ class _Climb:
         self.distance, probes = np.inf, []
         while True:
             self._steps += 1
-            score = surface.score(base + columns @ scoring.values, len(bands) < len(terms), bands)
+            score = surface.score(base + columns @ scoring.values, probed_fields(terms, basis), bands)
             precision = max(tol / 3, SOLVE_SHARE * self.distance)
-            inverse = covariance(scoring.regularised(surface.information(score).between(columns)))
+            inverse = covariance(scoring.regularised(surface.fisher(score, columns)))
             gauge = _gauge(columns, inverse, precision)
             misfit, probes = score.misfit(gauge), []
             while len(probes) < self._count:
                 probes = surface.probes(score, self._seed, self._count, gauge, probes)
-                information = surface.information(score, probes)
                 gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2
                 # Groups of ranks may round differently, and must all take the same step.
-                gradient, fisher = surface.problem.groups.across.broadcast((gradient, information.between(columns)))
+                gradient, fisher = surface.problem.groups.across.broadcast(
+                    (gradient, surface.fisher(score, columns, probes))
+                )
                 change, self.distance = scoring.propose(gradient, fisher)
                 inverse = covariance(scoring.regularised(fisher))
                 scatter = _probe_covariance(columns, inverse, probes)
                 if self.distance < max(NEAR, tol) and tol < ROUGH:
                     self._count = self._enough(np.diag(scatter) / np.diag(inverse))
-            scoring.take(change)
+            scoring.take(change, np.sqrt(np.diag(inverse)))
             converged = self.distance <= tol and precision <= tol
             if converged or self._steps >= self._limit:
                 self._moves += zip(terms, scoring.values.tolist(), strict=True)
                 total = inverse + scatter / len(probes)
-                return Peak(terms, list(self._moves), total, information, score, self._steps, len(probes), converged)
+                return Peak(terms, list(self._moves), total, fisher, score, self._steps, len(probes), converged)
             del score
 
     def _enough(self, shares: np.ndarray) -> int:
@@ -170,8 +180,8 @@ class _Climb:
         if self._fixed_count is not None:
             return self._fixed_count
         small = self.surface.problem.system.space.whole_size <= SMALL
-        share, most = (PROBE_SHARE_IF_SMALL, MOST_PROBES_IF_SMALL) if small else (PROBE_SHARE, MOST_PROBES)
-        needed = int(min(np.ceil(shares.max() / share), most))
+        share, fewest, most = PROBE_RULE_IF_SMALL if small else PROBE_RULE
+        needed = int(np.clip(np.ceil(shares.max() / share), fewest, most))
         return needed if needed > 1.5 * self._count else self._count
 
 
@@ -188,5 +198,4 @@ def _gauge(columns: np.ndarray, inverse: np.ndarray, precision: float) -> Gauge:
 
 def _probe_covariance(columns: np.ndarray, inverse: np.ndarray, probes: Sequence[Probe]) -> np.ndarray:
     """A bound on what one probe adds to the parameters' covariance. Unlike a scatter, one probe measures it well."""
-    variance = np.mean([probe.variance for probe in probes], axis=0) / 4
-    return inverse @ (columns.T * variance) @ columns @ inverse
+    return inverse @ np.mean([probe.scatter.between(columns) for probe in probes], axis=0) @ inverse / 4

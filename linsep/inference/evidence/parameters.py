@@ -60,6 +60,12 @@ def field_sets(component: Component, basis: Basis) -> list[tuple[int, ...]]:
     return [tuple(own)] if own and isinstance(component.prior, LaplacianPrior) else [(i,) for i in own]
 
 
+def probed_fields(terms: Sequence[Term], basis: Basis) -> list[int]:
+    """All the held fields of the components that the terms touch."""
+    owners = {term.owner for term in terms if term.kind != "noise"}
+    return [i for i, field in enumerate(basis.fields) if field.component in owners and basis.rank[:, i].any()]
+
+
 def has_three_thetas(component: Component, basis: Basis) -> bool:
     polarized = any(field.component == component.name and field.kind != "T" for field in basis.fields)
     return polarized and isinstance(component.prior, HarmonicPrior)

@@ -148,7 +148,7 @@ class EvidenceFit:
         theta = curve.theta * np.exp(np.linspace(-reach, reach, 101))
         return theta, curve(theta)
 
-    def _table(self) -> tuple[str, list[tuple[str, str]]]:
+    def table(self) -> tuple[str, list[tuple[str, str]]]:
         headline = (
             f"Evidence: {'maximum' if self.converged else 'NO maximum'} after {self.steps} steps "
             f"({self.probes} probe{'s' * (self.probes > 1)}, {self.applications} applications of K)"
@@ -156,7 +156,7 @@ class EvidenceFit:
         return headline, [(parameter.label, _stated(parameter)) for parameter in self.parameters]
 
     def summary(self) -> str:
-        headline, rows = self._table()
+        headline, rows = self.table()
         width = max(len(label) for label, _ in rows)
         return "\n  ".join([headline, *(f"{label:{width}}  {value}" for label, value in rows)])
 
@@ -164,7 +164,7 @@ class EvidenceFit:
         return self.summary()
 
     def _repr_html_(self) -> str:
-        headline, rows = self._table()
+        headline, rows = self.table()
         cells = "".join(f"<tr><td>{html.escape(label)}</td><td>{value}</td></tr>" for label, value in rows)
         return f"<p>{headline}</p><table>{cells}</table>"
 

@@ -5,9 +5,11 @@ For a prior these are θq and γ, and the misfit has a further term if the mean 
 
 from __future__ import annotations
 
+from collections import defaultdict
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
@@ -18,10 +20,11 @@ from ...solvers.sampling import generator
 from ...solvers.trace import solve_until_settled
 from ...system import System
 from .basis import Basis
-from .local_model import LocalModel
+from .local_model import Information, LocalModel
 from .prior_mean import PriorMean, coupled_mean, white_mean
 
 PRIOR_PROBE, NOISE_PROBE = 1, 2  # labels of the random streams
+NOISE = -1  # in place of a field, the task that probes the bands
 
 
 @dataclass(frozen=True)
@@ -33,18 +36,27 @@ class Gauge:
 
 
 @dataclass(frozen=True)
-class Probe:
-    """What one probe says of each cell.
+class Column:
+    """What the solve for one field's probe ω says of W.
 
     Attributes:
-        trace: An unbiased estimate of the trace.
-        squares: One of tr(E W²), which is twice the sum of a row of the Fisher matrix.
-        variance: A bound on the variance of `trace`.
+        gamma: (group, field): what it adds to the model's γ.
+        squares: (group, field): the power of Wω, which is twice a column of the Fisher matrix.
+        excess: By field, its part of (W − W̄)ω, where W̄ is the model's. Correlated fields have two.
     """
 
-    trace: np.ndarray
+    gamma: np.ndarray
     squares: np.ndarray
-    variance: np.ndarray
+    excess: dict[int, np.ndarray]
+
+
+@dataclass(frozen=True)
+class Probe:
+    """One unbiased estimate of each cell's `trace`, the `scatter` (covariance) of that, and the columns' `squares`."""
+
+    trace: np.ndarray
+    scatter: Information
+    squares: np.ndarray
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,7 +64,7 @@ class Score:
     """The two parts of the gradient at one point. Solutions are kept in `starts`, to start from at the next point.
 
     Attributes:
-        priors, bands: Whether any prior's variance is wanted, and which bands' noise is.
+        fields, bands: Whose prior variance is wanted, and whose noise.
         each: Called with every application of K.
     """
 
@@ -61,7 +73,7 @@ class Score:
     basis: Basis
     model: LocalModel
     mean: PriorMean
-    priors: bool
+    fields: Sequence[int]
     bands: Sequence[int]
     starts: dict[Any, np.ndarray]
     each: Callable[[], None]
@@ -112,29 +124,63 @@ class Score:
     def _control(self) -> Operator:
         return self.basis.operator(self.model.determined)
 
-    def probe(self, seed: int, number: int, gauge: Gauge) -> Probe:
-        """Priors and noise get separate solves, since a joint probe scatters far more at low signal-to-noise."""
-        prior = self._probe_priors(seed, number, gauge) if self.priors else (None,) * 3
-        noise = self._probe_noise(seed, number, gauge) if self.bands else (None,) * 3
-        return Probe(*map(self._cells, prior, noise, (self.model.trace, 0.0, 0.0)))
+    @cached_property
+    def tasks(self) -> list[int]:
+        """The solves that make one probe.
 
-    def _probe_priors(self, seed: int, number: int, gauge: Gauge) -> tuple[np.ndarray, ...]:
-        """γ = tr W̄ + ωᵀ(W − W̄)ω, with W̄ the model's."""
-        basis, root = self.basis, self.system.prior.root
-        signs = root.target.signs(generator(seed, number, PRIOR_PROBE))
-        held, modelled = self._held.apply(signs), self._control.apply(signs)
-        known = self.model.trace[: basis.rank.size].reshape(basis.rank.shape) + basis.rank - basis.by_group(basis.held)
+        Each field gets its own, and all get the same signs. In a joint solve a faint component would drown in its
+        coupling to the bright ones, and with different signs so would the difference between two that look alike.
+        """
+        return [*self.fields, *[NOISE] * bool(self.bands)]
 
-        def gamma(x: np.ndarray) -> np.ndarray:
-            return known + basis.inner(signs, held - modelled - root.apply(x))
+    def run(self, seed: int, number: int, task: int, gauge: Gauge) -> Any:
+        return self._probe_noise(seed, number, gauge) if task == NOISE else self._column(seed, number, task, gauge)
 
-        rhs = root.apply_adjoint(signs)
-        x = self._settle((PRIOR_PROBE, number), rhs, lambda x: self._cells(gamma(x), None, self.model.trace), gauge)
-        image = held - root.apply(x)
-        return gamma(x), basis.inner(image, image), 2 * basis.sums((image - modelled) ** 2)
+    def _signs(self, seed: int, number: int, field: int) -> np.ndarray:
+        signs = self.basis.common.signs(generator(seed, number, PRIOR_PROBE))
+        return self.basis.embedding(np.eye(len(self.system.fields))[field]).apply(signs)
+
+    def _column(self, seed: int, number: int, field: int, gauge: Gauge) -> Column:
+        """γ = tr W̄ + ωᵀ(W − W̄)ω."""
+        inner, root, signs = self.basis.inner, self.system.prior.root, self._signs(seed, number, field)
+        held = self._held.apply(signs)
+        target = held - self._control.apply(signs)
+
+        def cells(x: np.ndarray) -> np.ndarray:
+            return self.model.trace + self._cells(inner(signs, target - root.apply(x)), None, 0.0)
+
+        image = root.apply(self._settle((number, field), root.apply_adjoint(signs), cells, gauge))
+        excess, determined = target - image, held - image
+        return Column(inner(signs, excess), inner(determined, determined), self._on_diagonal(field, excess))
+
+    def _on_diagonal(self, field: int, white: np.ndarray) -> dict[int, np.ndarray]:
+        """The vectors of the common space whose products with the signs of `field` make up `basis.inner`."""
+        readers = {field: np.eye(len(self.system.fields))[field]}
+        if self.basis.twist is not None:
+            a, b = self.basis.twist
+            readers = {int(g): a[:, field, g, None] * b[:, g] for g in np.flatnonzero(a[:, field].any(axis=0))}
+        return {g: self.basis.embedding(reader).apply_adjoint(white) for g, reader in readers.items()}
+
+    def probe(self, results: Sequence[Any]) -> Probe:
+        """Join the `results` of the tasks. The covariance of γ is at most 2 ωᵀ(W − W̄)²ω."""
+        basis, model = self.basis, self.model
+        gamma = model.trace[: basis.rank.size].reshape(basis.rank.shape) + basis.rank - basis.by_group(basis.held)
+        squares, scatter = model.probed.copy(), np.zeros(model.probed.shape)
+        excess: dict[int, Any] = defaultdict(float)
+        for field, column in zip(self.fields, results, strict=False):
+            gamma += column.gamma
+            squares[:, :, field] = column.squares
+            for owner, part in column.excess.items():
+                excess[owner] += part
+        for j, k in combinations_with_replacement(excess, 2):
+            scatter[:, j, k] = scatter[:, k, j] = 2 * basis.total(excess[j] * excess[k], basis.common)
+        left, variance = results[-1] if self.bands else (None, None)
+        noise = np.diag(self._cells(None, variance, 0.0)[basis.rank.size :])
+        spread = Information(scatter, np.zeros(model.information.cross.shape), noise)
+        return Probe(self._cells(gamma, left, model.trace), spread, squares)
 
     def _probe_noise(self, seed: int, number: int, gauge: Gauge) -> tuple[np.ndarray, ...]:
-        """n − ξᵀHξ in each band, with H = N^(−½) A K⁻¹Aᵀ N^(−½)."""
+        """n − ξᵀHξ in each band, with H = N^(−½) A K⁻¹Aᵀ N^(−½), and a bound on its variance."""
         system, rng = self.system, generator(seed, number, NOISE_PROBE)
         space, stacked = system.band_space, system.band_space.zeros()
         noises = [system.observations[band].noise for band in self.bands]
@@ -150,11 +196,11 @@ class Score:
         def cells(x: np.ndarray) -> np.ndarray:
             return self._cells(None, counts - absorbed(x), self.model.trace)
 
-        x = self._settle((NOISE_PROBE, number), system.mixing.apply_adjoint(stacked), cells, gauge)
+        x = self._settle((number, NOISE), system.mixing.apply_adjoint(stacked), cells, gauge)
         maps = system.predict(x, self.bands)
         power = np.array([noise.domain.dot(m, noise.apply(m)) for noise, m in zip(noises, maps, strict=True)])
         found = absorbed(x)
-        return counts - found, counts - 2 * found + power, 2 * np.maximum(power - found**2 / np.maximum(counts, 1), 0)
+        return counts - found, 2 * np.maximum(power - found**2 / np.maximum(counts, 1), 0)
 
 
 def chi_squared(system: System, x: np.ndarray, bands: Sequence[int]) -> list[float]:

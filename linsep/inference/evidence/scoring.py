@@ -1,8 +1,8 @@
 """Fisher scoring in the variances themselves.
 
 The data's covariance is linear in them, so a step is a quadratic estimator: it is unbiased from any start, and a start
-that is wrong by 100 costs a step or two. At high signal-to-noise it is MacKay's update, θ ← γ/q. At low signal-to-noise,
-where that crawls, it subtracts the noise bias at once.
+that is wrong by 100 costs a step or two. At high signal-to-noise it is MacKay's update, θ ← γ/q. At low
+signal-to-noise, where that crawls, it subtracts the noise bias at once.
 """
 
 from collections.abc import Mapping
@@ -63,10 +63,10 @@ class Scoring:
             change[slope] /= max(1, 1 + relative[level])
         return turn @ change, float(distance)
 
-    def take(self, change: np.ndarray) -> None:
+    def take(self, change: np.ndarray, errors: np.ndarray) -> None:
         """Move. A parameter that swings back by more than half of its last step is reined in."""
-        swings = change * self._last < -0.5 * self._last**2
-        self._reach = np.where(swings & (self._last != 0), np.abs(self._last) / 2, self._reach * 2)
+        swings = (change * self._last < -0.5 * self._last**2) & (np.abs(self._last) > np.minimum(0.05 * errors, 0.05))
+        self._reach = np.where(swings, np.abs(self._last) / 2, self._reach * 2)
         self._last = np.clip(change, -self._reach, self._reach)
         self.values = self.values + self._last
 

@@ -10,7 +10,6 @@ import numpy as np
 from ...model.component import Component
 from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
 from ...system.spectra import given_spectra
-from .local_model import Information
 from .parameters import Term, directions, enter, has_three_thetas
 from .result import BandPower, EvidenceFit, Parameter, Profile
 from .score import Score
@@ -25,14 +24,14 @@ class Peak:
     """Where a climb ended.
 
     Attributes:
-        terms, covariance: The parameters of its last run.
+        terms, covariance, fisher: The parameters of its last run.
         moves: Those of all its runs, each with how far it moved.
     """
 
     terms: Sequence[Term]
     moves: Sequence[tuple[Term, float]]
     covariance: np.ndarray
-    information: Information
+    fisher: np.ndarray
     score: Score
     steps: int
     probes: int
@@ -57,7 +56,9 @@ class _Reader:
         basis, groups, own = surface.basis, len(surface.basis.rank), list(fields)
         self.field, self.kind = fields[0], basis.fields[fields[0]].kind
         self._ell = basis.ell[:groups]
-        self._weights = peak.information.prior[:, own][:, :, own].sum(axis=(1, 2)) + 1e-200 * basis.rank[:, own[0]]
+        self._weights = (
+            peak.score.model.information.prior[:, own][:, :, own].sum(axis=(1, 2)) + 1e-200 * basis.rank[:, own[0]]
+        )
         self._weights /= self._weights.sum()
         self._change = peak.change(fields[0], self._ell)
         self.level = float(self._weights @ self._change)
@@ -67,19 +68,19 @@ class _Reader:
         self.terms = [(i, term) for i, term in enumerate(peak.terms) if term.kind != "noise" and term.targets == fields]
         columns = directions(peak.terms, basis, surface.bands)[: -surface.bands].reshape(*basis.rank.shape, -1)
         self.error = self._error(self._weights @ columns[:, fields[0]])
-        self.profile = self._profile(np.ones(len(basis.ell)), self._weights > 0)
+        levels = [index for index, term in self.terms if term.kind != "slope"]
+        self.profile = self._profile(np.ones(len(basis.ell)), peak.fisher[np.ix_(levels, levels)].sum())
 
     def _error(self, combination: np.ndarray) -> float:
         return float(np.sqrt(combination @ self._peak.covariance @ combination))
 
-    def _profile(self, cells: np.ndarray, groups: np.ndarray) -> Profile:
-        """The model's modes, in such numbers as match the calibrated information."""
+    def _profile(self, cells: np.ndarray, measured: float) -> Profile:
+        """The model's modes, in such numbers as match the `measured` information."""
         model, own = self._peak.score.model, list(self._fields)
         mean, square = np.einsum("lii->li", model.determined)[:, own], model.squared[:, own]
         determined = np.clip(np.divide(square, mean, out=np.zeros_like(mean), where=mean > 0), 0, 1 - 1e-12)
         counts = np.divide(mean, determined, out=np.zeros_like(mean), where=determined > 0)
         counts *= (self._basis.multiplicity * cells)[:, None]
-        measured = self._peak.information.prior[groups][:, own][:, :, own].sum()
         counts *= measured / max((counts * determined**2).sum() / 2, 1e-200)
         return Profile(self.theta, counts.reshape(-1), determined.reshape(-1))
 
@@ -91,7 +92,7 @@ class _Reader:
         return np.where(self._weights > 0, given * np.exp(self._change - self.level) / self.theta, np.nan)
 
     def slope(self) -> tuple[float, float, float] | None:
-        """The slope of the fitted spectrum by weighted regression, which is exact for a power law; its error; the pivot."""
+        """The slope (by weighted regression, which is exact for a power law), its error and the pivot."""
         for index, term in self.terms:
             if term.kind == "slope":
                 x = term.shape(self._ell)
@@ -108,7 +109,7 @@ class _Reader:
                 inside = (term.shape(self._ell) > 0) & (self._weights > 0)
                 ell, error = self._ell[inside], float(self._peak.covariance[index, index] ** 0.5)
                 dl = float(np.mean(ell * (ell + 1) / (2 * np.pi) * self._spectrum()[inside]))
-                seen = significance(self._profile(inside, inside), error) >= DETECTED_AT
+                seen = significance(self._profile(inside, self._peak.fisher[index, index]), error) >= DETECTED_AT
                 powers.append(BandPower(self.kind, int(ell[0]), int(ell[-1]), float(ell.mean()), dl, dl * error, seen))
         return powers
 

@@ -5,23 +5,23 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
+from itertools import product
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy.linalg
 
 from ...solvers.cg import ConjugateGradient
 from ...system import System
 from .basis import basis_of
 from .local_model import Information, LocalModel, Regions
 from .prior_mean import PriorMean, coupled_mean
-from .score import PRIOR_PROBE, Gauge, Probe, Score
+from .score import NOISE, Gauge, Probe, Score
 
 if TYPE_CHECKING:
     from ...problem import Problem
 
 REBUILD_AFTER = 0.25  # a preconditioner serves until some variance has changed by this much, in its logarithm
-CALIBRATION_MODES = 200
-CALIBRATION_RANGE = (0.1, 4.0)
 
 
 class Surface:
@@ -30,6 +30,8 @@ class Surface:
     Attributes:
         applications: How often this group of ranks has applied K.
     """
+
+    leeway = 30.0  # in no direction does the measured Fisher matrix depart from the model's by more than this factor
 
     def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
         self.problem, self.basis, self.applications, self._each = problem, basis_of(problem.system), 0, each
@@ -72,38 +74,46 @@ class Surface:
             return self._solver
         return ConjugateGradient(system.matrix, self._solver.preconditioner, expected_lowest=self._solver.lowest)
 
-    def score(self, point: np.ndarray, priors: bool = True, bands: Sequence[int] = ()) -> Score:
+    def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
         system, (change, noise) = self.system(point), self.split(point)
-        # Uᵀω scales with U. Where the data say little, which is where a solve is slow, U K⁻¹Uᵀω stays as it is.
+        # Uᵀω scales with U. Where the data say little, which is where a solve is slow, K⁻¹ scales with the priors.
         rank = self.basis.rank
         growth = (self.split(point - self._last)[0] * rank).sum(axis=0) / np.maximum(rank.sum(axis=0), 1)
         for key, x in self.starts.items():
-            if key[0] == PRIOR_PROBE:
-                for part, step in zip(system.space.split(x), growth, strict=True):
-                    part *= np.exp(step / 2)
+            if key != "data" and key[1] != NOISE:
+                for field, part in enumerate(system.space.split(x)):
+                    part *= np.exp(growth[field] * (field != key[1]) + growth[key[1]] / 2)
         self._last = point
         model = LocalModel.of(system, self.basis, self.regions, np.exp(noise) if bands else None)
         mean = self.mean.rescaled(self.basis, change)
-        return Score(system, self.solver(system, point), self.basis, model, mean, priors, bands, self.starts, self.tick)
+        return Score(system, self.solver(system, point), self.basis, model, mean, fields, bands, self.starts, self.tick)
 
     def probes(self, score: Score, seed: int, count: int, gauge: Gauge, known: Sequence[Probe] = ()) -> list[Probe]:
-        """The first `count` probes, of which some may be `known`. Each stays with the same group of ranks."""
+        """The first `count` probes, of which some may be `known`. Each solve stays with the same group of ranks."""
 
-        def work(number: int) -> Probe:
-            return known[number] if number < len(known) else score.probe(seed, number, gauge)
+        def work(item: tuple[int, int]) -> Any:
+            return None if item[0] < len(known) else score.run(seed, *item, gauge)
 
-        return self.problem.groups.map(work, range(count))
+        results = self.problem.groups.map(work, product(range(count), score.tasks))
+        size = len(score.tasks)
+        return [*known, *(score.probe(results[n * size : (n + 1) * size]) for n in range(len(known), count))]
 
-    def information(self, score: Score, probes: Sequence[Probe] = ()) -> Information:
-        """The model's Fisher matrix, scaled so that its rows add up to what the probes measured."""
-        information = score.model.information
-        if probes:
-            fitted = np.isin(np.arange(self.bands), score.bands)
-            expected = 2 * np.append(information.prior.sum(axis=2), information.noise @ fitted)
-            found = np.mean([probe.squares for probe in probes], axis=0)
-            found, expected = (np.bincount(self._bins, values)[self._bins] for values in (found, expected))
-            ratio = np.divide(found, expected, out=np.ones_like(found), where=(expected > 0) & (found != 0))
-            information = information.scaled(np.clip(ratio, *CALIBRATION_RANGE))
+    def fisher(self, score: Score, columns: np.ndarray, probes: Sequence[Probe] = ()) -> np.ndarray:
+        """The Fisher matrix of the parameters along `columns`: as the probes measure it, or else the model's."""
+        information = self._with_moving_mean(score, score.model.information)
+        modelled = information.between(columns)
+        if not probes:
+            return modelled
+        excess = np.mean([probe.squares for probe in probes], axis=0) - score.model.probed
+        measured = information.plus((excess + excess.mT) / 4).between(columns)
+        # A measured matrix need not be positive.
+        scale = np.outer(*[np.sqrt(np.diag(modelled)) + 1e-100] * 2)
+        metric = modelled / scale + 1e-9 * np.eye(len(scale))
+        ratios, vectors = scipy.linalg.eigh(measured / scale, metric)
+        vectors = metric @ vectors
+        return vectors * np.clip(ratios, 1 / self.leeway, self.leeway) @ vectors.T * scale
+
+    def _with_moving_mean(self, score: Score, information: Information) -> Information:
         correlated, coupled = score.moving_means
         motions = [factor * mean for factor, mean in ((0.5, correlated), (1.0, coupled)) if mean is not None]
         if not motions:
@@ -112,15 +122,6 @@ class Surface:
         power = self.basis.sums(np.sum(motions, axis=0) ** 2) * self._observed_share
         determined = np.einsum("lii->li", score.model.determined)
         return information.plus((power * determined)[:, :, None] * np.eye(power.shape[1]))
-
-    @cached_property
-    def _bins(self) -> np.ndarray:
-        """Labels that join neighbouring cells until a probe measures their sum well."""
-        groups, fields = self.basis.rank.shape
-        below = np.cumsum(self.basis.multiplicity[:groups]) - self.basis.multiplicity[:groups]
-        bins = np.log1p(below / CALIBRATION_MODES) // 0.4
-        labels = np.unique(bins, return_inverse=True)[1][:, None] * fields + np.arange(fields)
-        return np.append(labels, labels.max() + 1 + np.arange(self.bands))
 
     @cached_property
     def _observed_share(self) -> np.ndarray:

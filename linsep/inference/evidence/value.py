@@ -20,7 +20,7 @@ from ...system import HarmonicSystem, PixelSystem, System
 from ..draws import require_noise_part
 from .basis import Basis, PixelBasis
 from .determinant import METHODS, log_determinant_of
-from .parameters import Term, directions, enter, field_sets
+from .parameters import Term, directions, enter, field_sets, probed_fields
 from .prior_mean import coupled_mean, white_mean
 from .score import Gauge, chi_squared
 from .surface import Surface
@@ -35,7 +35,7 @@ PROBES_IF_LARGE = 12
 
 @dataclass(frozen=True, eq=False, repr=False)
 class LogEvidence:
-    """ln Z, the logarithm of the data's density in µK_CMB. Compare it only between models that leave the same modes free.
+    """ln Z, the logarithm of the data's density in µK_CMB. Compare only models that leave the same modes free.
 
     Attributes:
         error: Its standard error, from the scatter of the probes.
@@ -147,10 +147,10 @@ def _gradient(surface: Surface, solution: Solution, seed: int, count: int) -> tu
     terms = [Term("level", c.name, fields) for c in components for fields in field_sets(c, basis)]
     if not terms:
         return {}, {}
-    columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin)
+    columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin, probed_fields(terms, basis))
     surface.starts["data"] = solution.x
     # A first guess at the error is the statistical one over the root of the count. Without a mask it is far too large.
-    scale = np.sqrt(np.diag(surface.information(score).between(columns)) / count) + 1e-12
+    scale = np.sqrt(np.diag(surface.fisher(score, columns)) / count) + 1e-12
     while True:
         gauge = Gauge(lambda cells: cells @ columns / 2, lambda _, scale=scale: 0.03 * scale)  # type: ignore[misc]
         traces = np.array([probe.trace @ columns / 2 for probe in surface.probes(score, seed, count, gauge)])
