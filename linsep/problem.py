@@ -167,12 +167,15 @@ class Problem:
             raise InputError(f"`data` holds {len(data)} maps, but there are {len(self.bands)} bands")
         first = self._start_vector(start)
         self.require_memory()
-        rhs = self.system.rhs(None if data is None else map(Observation.data, self.observations, data))
+        maps = [None] * len(self.bands) if data is None else data
+        rhs = self.system.rhs(map(Observation.data, self.observations, maps))
 
         def solution(result: CGResult) -> Solution:
             return Solution(problem=self, tol=tol, seconds=time.perf_counter() - began, data=data, **vars(result))
 
         def iterate(start: np.ndarray | None, progress: Callable[[Progress], None] | None) -> CGResult:
+            if start is None and method == "cg" and not self._has_entropy:
+                start = self.solver_for.start(self.system, map(Observation.data, self.observations, maps))
             result = self._method(method)(rhs, tol, maxiter, start=start, progress=progress)
             # Groups repeat the solve, but may round differently, and must all go on from the same bits.
             return self.groups.across.broadcast(result)

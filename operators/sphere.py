@@ -13,8 +13,9 @@ from .base import BlockDiagonal, FromFunctions, Operator
 from .geometry import Geometry, gaussian_beam
 from .harmonic import HarmonicSpace
 from .ranks import ALONE, Ranks
-from .spaces import Space
+from .spaces import Space, put_runs, take_runs
 from .threads import over_ranges, thread_count
+from .transpose import Transpose
 
 
 @cache
@@ -73,16 +74,14 @@ class Sphere(Geometry):
             return x
         centres = other.theta[other.rings]
         near = np.searchsorted(centres, self.theta + reach, "right") > np.searchsorted(centres, self.theta - reach)
-        own = dict(zip(self.rings.tolist(), np.split(x, self.ring_starts[1:]), strict=False))
-        wishes = ranks.deal([np.flatnonzero(near & (self.owner == rank)) for rank in range(ranks.size)])
-        pieces = ranks.deal([np.concatenate([x[:0], *(own[ring] for ring in rings)]) for rings in wishes])
+        wanted = [np.flatnonzero(near & (self.owner == rank)) for rank in range(ranks.size)]
+        own = np.column_stack([self.ring_starts, self.nphi[self.rings]])
+        pieces = ranks.deal([take_runs(x, own[np.searchsorted(self.rings, rings)]) for rings in ranks.deal(wanted)])
         # Pages that are never written take no memory.
         whole = np.frombuffer(mmap.mmap(-1, self.pixels.whole_size * x.itemsize, mmap.MAP_PRIVATE), x.dtype)
-        ends = np.cumsum(self.nphi)
-        for rank, piece in enumerate(pieces):
-            rings = np.flatnonzero(near & (self.owner == rank))
-            for end, values in zip(ends[rings], np.split(piece, np.cumsum(self.nphi[rings])[:-1]), strict=False):
-                whole[end - values.size : end] = values
+        runs = np.column_stack([np.cumsum(self.nphi) - self.nphi, self.nphi])
+        for rings, piece in zip(wanted, pieces, strict=True):
+            put_runs(piece, whole, runs[rings])
         return whole
 
     def ring_quadrature(self, lmax: int) -> np.ndarray:
@@ -162,13 +161,12 @@ class SphericalSynthesis(Operator):
 
     def __init__(self, sphere: Sphere, lmax: int, stokes: str, active: np.ndarray) -> None:
         super().__init__(sphere.fields(lmax, stokes), sphere.maps(stokes))
-        modes, self._ranks = sphere.modes(lmax), sphere.ranks
+        modes, ranks = sphere.modes(lmax), sphere.ranks
         self._rows, self._lmax, self._everywhere = len(stokes), lmax, bool(active.all())
-        self._zonal = lmax + 1 if self._ranks.rank == 0 else 0
+        self._zonal = lmax + 1 if ranks.rank == 0 else 0
         self._empty = not active.any() or (stokes == "QU" and lmax < 2)
-        by_owner = [np.flatnonzero(active & (sphere.owner == rank)) for rank in range(self._ranks.size)]
-        self._ring_counts = [len(rings) for rings in by_owner]
-        self._order_counts = [len(range(rank, lmax + 1, self._ranks.size)) for rank in range(self._ranks.size)]
+        by_owner = [np.flatnonzero(active & (sphere.owner == rank)) for rank in range(ranks.size)]
+        self._exchange = Transpose(ranks, [len(rings) for rings in by_owner], lmax + 1)
         lengths = lmax + 1 - modes.orders
         self._alm_size = int(lengths.sum())
         self._legendre: dict[str, Any] = {
@@ -178,7 +176,7 @@ class SphericalSynthesis(Operator):
             "mval": modes.orders.astype(np.uint64),
             "mstart": (np.cumsum(lengths) - lengths - modes.orders).astype(np.uint64),
         }
-        mine = by_owner[self._ranks.rank]
+        mine = by_owner[ranks.rank]
         self._fourier: dict[str, Any] = {
             "nphi": sphere.nphi[mine].astype(np.uint64),
             "phi0": sphere.phi0[mine],
@@ -190,11 +188,11 @@ class SphericalSynthesis(Operator):
         if self._empty:
             return np.zeros(self.target.size, x.dtype)
         alm = _to_complex(x.reshape(self._rows, self.domain.size // self._rows), self._zonal)
-        leg = np.empty((self._rows, sum(self._ring_counts), self._order_counts[self._ranks.rank]), alm.dtype)
+        leg = np.empty((self._rows, *self._exchange.order_shape), alm.dtype)
         if leg.size:
             ducc0.sht.alm2leg(alm=alm, leg=leg, nthreads=thread_count(), **self._legendre)
         del alm
-        leg = self._by_ring(leg)
+        leg = self._exchange.by_ring(leg)
         maps = (np.empty if self._everywhere else np.zeros)((self._rows, self.target.size // self._rows), x.dtype)
         if leg.size:
             ducc0.sht.leg2map(leg=leg, map=maps, nthreads=thread_count(), **self._fourier)
@@ -205,50 +203,17 @@ class SphericalSynthesis(Operator):
         if self._empty:
             return np.zeros(self.domain.size, y.dtype)
         dtype = np.result_type(y.dtype, np.complex64)
-        leg = np.empty((self._rows, self._ring_counts[self._ranks.rank], self._lmax + 1), dtype)
+        leg = np.empty((self._rows, *self._exchange.ring_shape), dtype)
         if leg.size:
             maps = y.reshape(self._rows, -1)
             ducc0.sht.map2leg(map=maps, leg=leg, mmax=self._lmax, nthreads=thread_count(), **self._fourier)
-        leg = self._by_order(leg)
+        leg = self._exchange.by_order(leg)
         alm = np.empty((self._rows, self._alm_size), dtype)
         if leg.size:
             ducc0.sht.leg2alm(leg=leg, alm=alm, nthreads=thread_count(), **self._legendre)
         del leg
         # ducc0's adjoint counts each m > 0 twice, which with the 1/√2 of `apply` leaves √2.
         return _to_real(alm, self._zonal, 2**0.5).reshape(-1)
-
-    def _by_ring(self, leg: np.ndarray) -> np.ndarray:
-        """From this rank's orders on all rings to all orders on this rank's rings."""
-        ranks = self._ranks
-        if ranks.size == 1:
-            return leg
-        out = np.empty((self._rows, self._ring_counts[ranks.rank], self._lmax + 1), leg.dtype)
-        incoming = self._buffers(leg.dtype)
-        for goal, source in zip(out, leg, strict=True):
-            outgoing = np.split(source, np.cumsum(self._ring_counts)[:-1])
-            ranks.exchange(outgoing, incoming)
-            for rank, piece in enumerate(incoming):
-                goal[:, rank :: ranks.size] = outgoing[rank] if piece is None else piece
-        return out
-
-    def _by_order(self, leg: np.ndarray) -> np.ndarray:
-        """The inverse of `_by_ring`."""
-        ranks = self._ranks
-        if ranks.size == 1:
-            return leg
-        out = np.empty((self._rows, sum(self._ring_counts), self._order_counts[ranks.rank]), leg.dtype)
-        outgoing = self._buffers(leg.dtype)
-        for goal, source in zip(out, leg, strict=True):
-            incoming = np.split(goal, np.cumsum(self._ring_counts)[:-1])
-            for rank, piece in enumerate(outgoing):
-                (incoming[rank] if piece is None else piece)[:] = source[:, rank :: ranks.size]
-            ranks.exchange(outgoing, [None if rank == ranks.rank else piece for rank, piece in enumerate(incoming)])
-        return out
-
-    def _buffers(self, dtype: np.dtype) -> list[np.ndarray | None]:
-        """Room for each other rank's orders on this rank's rings."""
-        rings, own = self._ring_counts[self._ranks.rank], self._ranks.rank
-        return [None if rank == own else np.empty((rings, n), dtype) for rank, n in enumerate(self._order_counts)]
 
 
 def _check_size(x: np.ndarray, space: Space) -> None:

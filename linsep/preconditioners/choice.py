@@ -1,5 +1,6 @@
 """The choice of a preconditioner."""
 
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from .blocks import invert_blocks, per_degree_blocks, uniform_table
 from .coverage import Coverage
 from .harmonic import harmonic_preconditioner
 from .pixel import pixel_solver
+from .start import filled_start
 from .uniform import lowest_ell
 from .varying import varying_solver
 
@@ -38,13 +40,22 @@ class SolverFactory:
             return varying_solver(system, self(system.uniform))
         if self.kind == "blocks":
             return ConjugateGradient(system.matrix, per_degree_blocks(system), expected_lowest=_unmasked_floor(system))
+        masks = self.kind != "pseudo_inverse"
+        lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
+        preconditioner = harmonic_preconditioner(system, self._coverage(system), masks=masks)
+        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest)
+
+    def start(self, system: System, data: Iterable[np.ndarray]) -> np.ndarray | None:
+        """A first guess from one vector per band, or None to start from zero."""
+        if not isinstance(system, HarmonicSystem) or self.kind in ("blocks", "pseudo_inverse"):
+            return None
+        return filled_start(system.uniform, self._coverage(system), data)
+
+    def _coverage(self, system: HarmonicSystem) -> Coverage:
         key = ("coverage", *(id(observation.maps) for observation in system.observations))
         if key not in self.cache:
             self.cache[key] = Coverage(system.observations, lowest_ell(system))
-        masks = self.kind != "pseudo_inverse"
-        lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
-        preconditioner = harmonic_preconditioner(system, self.cache[key], masks=masks)
-        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest)
+        return self.cache[key]
 
 
 def _free_floor(system: HarmonicSystem) -> float:

@@ -18,15 +18,16 @@ class View:
     """The intensity ("I") or the polarisation ("QU") of one band.
 
     Attributes:
+        rows: Where it lies among the band's Stokes parameters.
         hidden: This rank's pixels that have no weight to speak of.
         typical: The weight that the preconditioner takes for the whole sky, over the band's mean weight.
     """
 
     def __init__(self, band: int, observation: Observation, stokes: str) -> None:
         self.band, self.stokes, self.grid = band, stokes, observation.geometry
-        self._rows = slice(0, 1) if stokes == "I" else slice(-2, None)
+        self.rows = slice(0, 1) if stokes == "I" else slice(-2, None)
         self._observation, ranks = observation, self.grid.pixels.ranks
-        self._mean = float(observation.mean_weight[self._rows].mean()) * self.grid.pixel_area or 1.0
+        self._mean = float(observation.mean_weight[self.rows].mean()) * self.grid.pixel_area or 1.0
         weights = self._weights()
         seen = weights[weights > 0]
         logarithm = ranks.sum(np.log(seen).sum(dtype=np.float64)) / max(ranks.sum(seen.size), 1)
@@ -37,7 +38,7 @@ class View:
         self.hides_any = bool(ranks.max(self.hidden.any()))
 
     def _weights(self) -> np.ndarray:
-        rows = self._observation.noise.weights[self._rows]
+        rows = self._observation.noise.weights[self.rows]
         weights = np.empty(rows.shape[1], np.float32)
         return np.divide(rows[0] if len(rows) == 1 else rows.mean(axis=0), self._mean, out=weights, casting="same_kind")
 

@@ -9,6 +9,8 @@ from .channels import NO_SIGNAL, Channel
 
 CELLS, HIDDEN_CELLS = 128, 96
 LEAST_PHASE = 0.05  # radians of the wave per cell, so that the hidden cells span the whole fade
+# Wide beams carry a hidden wave across the rim. The weaker components absorb some of that, and this much is left.
+SPILL = 0.5
 
 
 @cache
@@ -38,6 +40,9 @@ class RimModel:
         count = max(np.count_nonzero(ell <= self._ell[-1]), 4)
         signal = np.interp(ell[:count], self._ell, self._signal)
         mix = np.column_stack([np.interp(ell[:count], self._ell, column) for column in self._mix.T])
+        local = mix.sum(axis=0)
+        local = np.outer(mix @ local, local) / (local @ local)
+        mix = local + SPILL * (mix - local)
         data = mix @ mix.T * overlap[:count, :count]
         if count == CELLS:  # wide cells cut the spectrum short, and that cut must not ring
             data /= max(signal[-1], 1)

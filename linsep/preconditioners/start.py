@@ -1,0 +1,53 @@
+"""A first guess: the whole-sky Wiener filter of maps whose holes have been filled.
+
+From zero, CG must first find a signal that can be a million times the noise. This guess is off by about one
+standard deviation per mode, which saves a quarter of the iterations for the price of one.
+"""
+
+from collections.abc import Iterable
+
+import numpy as np
+
+from ..operators.geometry import Geometry
+from ..operators.harmonic import PerDegree
+from ..operators.templates import MarginalisedNoise
+from ..system import HarmonicSystem
+from .coverage import Coverage
+from .grids import Resampler
+from .uniform import UniformModel
+
+
+def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.ndarray]) -> np.ndarray:
+    """`data` holds one vector per band, and they are taken one at a time."""
+    resample, stacked = Resampler(), system.band_space.zeros()
+    parts = system.band_space.split(stacked)
+    for band, (observation, vector) in enumerate(zip(system.observations, data, strict=True)):
+        if isinstance(observation.noise, MarginalisedNoise):
+            vector = observation.noise.remove(vector)
+        grid, stokes = observation.geometry, observation.stokes
+        rows = vector.reshape(len(stokes), -1)
+        maps = np.zeros(rows.shape, np.float32)
+        for view in (view for view in coverage.views if view.band == band):
+            weight = view.typical * observation.mean_weight[view.rows].mean()
+            for row, filled in zip(rows[view.rows], maps[view.rows], strict=True):
+                np.multiply(row, weight, out=filled, where=~view.hidden, casting="same_kind")
+                if view.hides_any:
+                    np.copyto(filled, _surroundings(filled, ~view.hidden, grid, resample), where=view.hidden)
+        del vector, rows
+        maps *= grid.quadrature()
+        parts[band][:] = grid.synthesis(system.band_lmax[band], stokes).apply_adjoint(maps.reshape(-1))
+    b = system.mixing.apply_adjoint(stacked)
+    if system.mean is not None:
+        system.prior.operator.add_to(b, system.mean)
+    return system.restrict(PerDegree(UniformModel(system, coverage).posterior, system.space).apply(b))
+
+
+def _surroundings(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray | float:
+    """For each pixel, the mean of the data in the smallest coarser pixel that has any. `values` is zero elsewhere."""
+    coarse, ranks = grid.halved, grid.pixels.ranks
+    if coarse is grid:
+        return float(ranks.sum(values.sum(dtype=np.float64)) / ranks.sum(seen.sum(dtype=np.float64)))
+    values, seen = resample(values, grid, coarse), resample(seen, grid, coarse)
+    mean = np.empty_like(values)
+    mean[:] = _surroundings(values, seen, coarse, resample)
+    return resample(np.divide(values, seen, out=mean, where=seen > 0), coarse, grid)
