@@ -1,7 +1,9 @@
 """The parts of the index fits against dense algebra, SciPy's optimisers and quadrature."""
 
 from dataclasses import replace
+from itertools import combinations
 
+import healpy
 import numpy as np
 import pytest
 from scipy.optimize import least_squares
@@ -86,6 +88,16 @@ def test_atoms_that_move_at_once_share_no_pixel(grid):
         classes = relaxation.disjoint_classes(atoms)
         assert sorted(np.concatenate(classes)) == list(range(atoms.shape[1]))
         assert all(np.bincount(atoms[:, members].indices).max(initial=0) <= 1 for members in classes)
+
+
+def test_every_pixel_lies_in_a_cell_near_it_at_any_nside():
+    for fine, coarse in combinations(range(12, 0, -1), 2):
+        cells = SphereGrid(fine).cells(SphereGrid(coarse))
+        assert cells.min() >= 0
+        cosines = np.sum(
+            np.multiply(healpy.pix2vec(fine, np.arange(cells.size)), healpy.pix2vec(coarse, cells)), axis=0
+        )
+        assert np.arccos(cosines.min()) < 1.001 * healpy.max_pixrad(coarse)
 
 
 def test_patches_are_about_ten_degrees():

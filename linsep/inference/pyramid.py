@@ -16,10 +16,10 @@ from scipy import sparse
 from ..errors import InputError
 from ..operators.healpix import Healpix, nside_of
 from ..operators.smoothing import five_taps
+from ..system.arrays import is_good
 
 MAX_LEVELS = 16
 REACH = 0.05  # a level has a value where at least this much of its kernel lies on observed pixels
-UNSEEN_BELOW = -1e29  # HEALPix marks bad pixels with −1.6375e30
 
 
 class Pyramid:
@@ -95,7 +95,7 @@ class Pyramid:
         if array.shape not in ((), self.shape):
             raise InputError(f"the map has shape {array.shape}, but the pyramid {self.shape}")
         observed = np.where(self.mask, array, 0.0)
-        if not (observed.min() > UNSEEN_BELOW and observed.max() < np.inf):
+        if not is_good(observed).all():
             raise InputError("the map has NaN, infinite or UNSEEN pixels; leave them out with the pyramid's `mask`")
         return observed
 

@@ -89,7 +89,7 @@ def fit_indices(
     try:
         fit = IndexFit(solution=problem.with_components(components).solve(tol, maxiter), **found)
     except ConvergenceError as failure:
-        failure.last = IndexFit(solution=failure.last, **found | {"converged": False})
+        failure.last = replace(IndexFit(solution=failure.last, **found), converged=False)
         raise
     if not fit.converged and method == "relaxation":
         log.warning("the chains have not converged (R̂ is often above %g); run more `sweeps`", R_HAT_LIMIT)

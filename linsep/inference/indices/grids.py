@@ -87,7 +87,9 @@ class SphereGrid:
         """For each pixel, the pixel of `coarse` that holds its centre."""
         import healpy
 
-        return healpy.ang2pix(self.of_size(coarse.size).nside, *self._centres())
+        # Centres can lie exactly on a cell's corner, where healpy may return −1.
+        theta, phi = self._centres()
+        return healpy.ang2pix(self.of_size(coarse.size).nside, theta + 1e-9, phi + 2.7e-9)
 
     def _centres(self) -> tuple[np.ndarray, np.ndarray]:
         import healpy

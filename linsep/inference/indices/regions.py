@@ -16,7 +16,7 @@ DETECTION = 5.0  # in σ
 
 def region_sums(labels: np.ndarray, values: np.ndarray, count: int) -> np.ndarray:
     """Sum `values`, whose first axis is the pixel, over each of `count` regions."""
-    members = sparse.csc_array((np.ones(len(labels)), labels, np.arange(len(labels) + 1)), (count, len(labels)))
+    members = sparse.coo_array((np.ones(len(labels)), (labels, np.arange(len(labels)))), (count, len(labels)))
     return (members @ values.reshape(len(values), -1)).reshape(count, *values.shape[1:])
 
 

@@ -23,8 +23,9 @@ if TYPE_CHECKING:
 METHODS = ("sparse", "relaxation", "pyramid", "patches", "pixel", "global")
 FEWEST_SWEEPS = 12
 
-BYTES_PER_PIXEL, BYTES_PER_DATUM = 400, 32
-SAMPLER_BYTES_PER_DATUM, SAMPLER_BYTES_PER_LEVEL = 32, 150
+# The peak memory, about. A datum is one band in one pixel.
+BYTES_PER_PIXEL, BYTES_PER_DATUM = 650, 32
+SAMPLER_BYTES_PER_DATUM, SAMPLER_BYTES_PER_LEVEL = 48, 80
 
 
 @dataclass(frozen=True)

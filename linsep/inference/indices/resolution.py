@@ -60,10 +60,11 @@ class CommonResolution:
         self._beams = np.array([band.transfer(geometry.lmax)[:, 0] for band in observations])
         self.grid = native = grid_of(geometry)
         same_grid = all(band.geometry.shape == geometry.shape for band in observations)
-        self._needed = bool(fwhm) or not (same_grid and np.allclose(self._beams, self._beams[0], 0, 1e-6))
+        widest = np.maximum(self._beams.min(axis=0), 0)
+        natural = _half_width(widest, geometry)
+        alike = same_grid and np.allclose(self._beams, self._beams[0], rtol=0, atol=1e-6)
+        self._needed = not alike or (fwhm or 0) > max(natural, native.pixel_size)
         if self._needed:
-            widest = np.maximum(self._beams.min(axis=0), 0)
-            natural = _half_width(widest, geometry)
             width = max(natural, fwhm or 0, NARROWEST * native.pixel_size)
             self.grid = native.coarser(max(1, int(width / PIXELS_PER_BEAM / native.pixel_size + 0.1)))
             # Even the widest band is smoothed by a pixel of the fit, or sampling it would alias its white noise.
