@@ -1,11 +1,13 @@
 """The processes that share a vector. This is the one module that sends MPI messages.
 
-Every operation starts with a roll call, at which a rank that has failed hands its error to the others in place of its
-data. So an error inside `Ranks.together` is raised on all ranks, and none waits for ever.
+Every operation starts with a roll call, at which each rank says what it is about to do. One that has failed hands its
+error to the others instead. So an error inside `Ranks.together` is raised on all ranks, and ranks that are out of step,
+or wait for one that has exited, raise an error too.
 """
 
 from __future__ import annotations
 
+import atexit
 import os
 import pickle
 import sys
@@ -20,7 +22,9 @@ import numpy as np
 
 LONGEST_MESSAGE = 1 << 30  # bytes; MPI before version 4 counts in 32 bits
 LARGEST_COLLECTED = 1 << 12  # entries; longer arrays are reduced a stretch per rank
+SPIN = 3e-4  # seconds for which a waiting rank polls without napping
 PATIENCE = 20.0  # seconds for which a rank that has failed waits to tell the others
+STEPS = ("fail", "exit", "wait", "split", "collect", "exchange", "deal", "broadcast")
 # How Open MPI, MPICH's family and Slurm's srun give a task its number and the number of tasks.
 LAUNCHERS = (
     ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
@@ -54,7 +58,7 @@ class Ranks:
         if count in (1, self.size):
             return (self, ALONE) if count == 1 else (ALONE, self)
         if count not in self._splits:
-            self.meet()
+            self.meet("split")
             group, place = divmod(self.rank, self.size // count)
             self._splits[count] = _adopt(self.comm.Split(group)), _adopt(self.comm.Split(place))
         return self._splits[count]
@@ -65,38 +69,53 @@ class Ranks:
         try:
             yield
         except Exception as error:
-            if self.size > 1 and not (self.all_know(error) or _abandoned):
-                self._roll_call(error)
+            if self.size > 1 and not (self.all_know(error) or _job.aborting):
+                self._announce(error)
             raise
         self.meet()
 
     def all_know(self, error: BaseException | None) -> bool:
         """Whether every rank is raising this error, or the one that led to it. It sends no message."""
-        return error is not None and (self in getattr(error, "_known_to", ()) or self.all_know(error.__context__))
+        return error is not None and (self in getattr(error, "known_to", ()) or self.all_know(error.__context__))
 
-    def meet(self) -> None:
-        """Wait for the other ranks."""
-        if self.size > 1:
-            self._roll_call(None)
+    def meet(self, step: str = "wait") -> None:
+        """Wait until the other ranks have come to the same one of `STEPS`."""
+        if self.size == 1:
+            return
+        request, _, counts = self._answer(step)
+        _wait([request])
+        if counts[STEPS.index(step)] == self.size:
+            return
+        if counts[STEPS.index("fail")] and not counts[STEPS.index("exit")]:
+            rank, error = next(item for item in enumerate(self.comm.allgather(None)) if item[1] is not None)
+            error.add_note(f"This error arose on rank {rank} of {self.size}.")
+            error.from_other_rank, error.known_to = True, [self]
+            raise error
+        abort_at_exit(1)
+        steps = ", ".join(f"{count} at {name!r}" for name, count in zip(STEPS, counts, strict=True) if count)
+        raise RuntimeError(
+            f"the MPI ranks are out of step ({steps}). Every rank must make the same calls in the same order, "
+            "including those that only read a result, such as solution.map()"
+        )
 
-    def _roll_call(self, own: Exception | None) -> None:
-        failed, failures = np.array([own is not None], np.int32), np.zeros(1, np.int32)
-        if not _wait([self.comm.Iallreduce(failed, failures)], np.inf if own is None else PATIENCE):
+    def _announce(self, error: Exception) -> None:
+        call = request, _, counts = self._answer("fail")
+        if _wait([request], PATIENCE) and not counts[STEPS.index("exit")]:
+            self.comm.allgather(_portable(error))
+            vars(error).setdefault("known_to", []).append(self)
+        else:
+            _job.unanswered.append(call)
             abort_at_exit(1)
-            _abandoned.append((failed, failures))
-        elif failures[0]:
-            errors = self.comm.allgather(None if own is None else _portable(own))
-            first = next(rank for rank, error in enumerate(errors) if error is not None)
-            error = errors[first] if own is None else own
-            vars(error).setdefault("_known_to", []).append(self)
-            if own is None:
-                error.add_note(f"This error arose on rank {first} of {self.size}.")
-                error.from_other_rank = True
-                raise error
+
+    def _answer(self, step: str) -> tuple[Any, np.ndarray, np.ndarray]:
+        """Start a roll call. The request needs both arrays, of which the second will count the ranks at each step."""
+        own, counts = np.zeros((2, len(STEPS)), np.int32)
+        own[STEPS.index(step)] = 1
+        return self.comm.Iallreduce(own, counts), own, counts
 
     def collect(self, value: Any) -> list[Any]:
         """Every rank's small `value`, on every rank."""
-        self.meet()
+        self.meet("collect")
         return [value] if self.size == 1 else self.comm.allgather(value)
 
     def sum(self, value: Any) -> Any:
@@ -124,7 +143,7 @@ class Ranks:
         others = [(self.rank + step) % self.size for step in range(1, self.size)]
         receiving = [(piece, rank) for rank in others for piece in _messages(incoming[rank])]
         sending = [(piece, rank) for rank in others for piece in _messages(outgoing[rank])]
-        self.meet()
+        self.meet("exchange")
         _wait([self.comm.Irecv(*item) for item in receiving] + [self.comm.Isend(*item) for item in sending])
 
     def send(self, values: np.ndarray | None, source: int, out: np.ndarray, goal: int) -> None:
@@ -140,7 +159,7 @@ class Ranks:
             return list(outgoing)
         sent = np.array([piece.size for piece in outgoing], np.int64)
         received = np.empty_like(sent)
-        self.meet()
+        self.meet("deal")
         self.comm.Alltoall(sent, received)
         incoming = [np.empty(length, outgoing[0].dtype) for length in received]
         self.exchange([np.ascontiguousarray(piece) for piece in outgoing], incoming)
@@ -156,18 +175,40 @@ class Ranks:
         lengths = self.collect([part.size for part in parts])[root]
         if self.rank != root:
             parts = [np.empty(length, np.uint8) for length in lengths]
-        self.meet()
+        self.meet("broadcast")
         _wait([self.comm.Ibcast(piece, root) for part in parts for piece in _messages(part)])
         return value if self.rank == root else pickle.loads(parts[0].data, buffers=[part.data for part in parts[1:]])
 
 
 ALONE = Ranks()
-_abandoned: list[Any] = []  # the buffers of roll calls that nobody answered, to which MPI may still write
+
+
+@dataclass
+class _Job:
+    """This process's part in the whole job. MPI may still write to the buffers of `unanswered` roll calls."""
+
+    memberships: list[Ranks] = field(default_factory=list)
+    unanswered: list[Any] = field(default_factory=list)
+    aborting: bool = False
+
+    def leave(self) -> None:
+        """Answer one last roll call, so that a rank that still expects this one raises an error."""
+        from mpi4py import MPI
+
+        if not (self.aborting or MPI.Is_finalized()):
+            calls = [ranks._answer("exit") for ranks in self.memberships]
+            _wait([call[0] for call in calls])
+
+
+_job = _Job()
 
 
 def _adopt(comm: Any) -> Ranks:
     comm.Set_attr(_attribute(), Ranks(comm, comm.size, comm.rank))
-    return comm.Get_attr(_attribute())
+    if not _job.memberships:
+        atexit.register(_job.leave)
+    _job.memberships.append(comm.Get_attr(_attribute()))
+    return _job.memberships[-1]
 
 
 def _messages(array: np.ndarray | None) -> list[np.ndarray]:
@@ -186,7 +227,7 @@ def _wait(requests: list[Any], patience: float = np.inf) -> bool:
         waited = time.perf_counter() - began
         if waited > patience:
             return False
-        if waited > 1e-3:
+        if waited > SPIN:
             time.sleep(min(waited / 50, 2e-3))
         else:
             os.sched_yield()
@@ -222,6 +263,7 @@ def abort_at_exit(status: int) -> None:
     if "mpi4py.MPI" in sys.modules:
         from mpi4py.run import set_abort_status
 
+        _job.aborting = True
         set_abort_status(status)
 
 

@@ -65,12 +65,12 @@ class Space:
 
     def share(self, whole: np.ndarray) -> np.ndarray:
         """This rank's part of a whole vector, along the last axis."""
-        return whole if self.ranks.size == 1 else _take(whole, self.runs)
+        return whole if self.ranks.size == 1 else take_runs(whole, self.runs)
 
     def scatter(self, whole: np.ndarray | None, out: np.ndarray, root: int = 0) -> None:
         """Fill `out` with this rank's part of a whole vector that only `root` has."""
         for goal, runs in enumerate(self._every_rank_runs):
-            self.ranks.send(None if whole is None else _take(whole, runs), root, out, goal)
+            self.ranks.send(None if whole is None else take_runs(whole, runs), root, out, goal)
 
     @cached_property
     def _every_rank_runs(self) -> list[np.ndarray]:
@@ -94,8 +94,8 @@ class Space:
             else:
                 piece = np.empty(runs[:, 1].sum() if wanted else 0, x.dtype)
                 ranks.send(x, source, piece, root)
-            for (start, length), end in zip(runs if wanted else (), np.cumsum(runs[:, 1]), strict=False):
-                whole[start : start + length] = piece[end - length : end]
+            if wanted:
+                put_runs(piece, whole, runs)
         return whole
 
     def __eq__(self, other: object) -> bool:
@@ -129,7 +129,14 @@ class ProductSpace(Space):
         return np.concatenate([part.signs(rng) for part in self.parts])
 
 
-def _take(whole: np.ndarray, runs: np.ndarray) -> np.ndarray:
+def put_runs(piece: np.ndarray, whole: np.ndarray, runs: np.ndarray) -> None:
+    """The inverse of `take_runs` for a vector."""
+    for (start, length), end in zip(runs.tolist(), np.cumsum(runs[:, 1]).tolist(), strict=True):
+        whole[start : start + length] = piece[end - length : end]
+
+
+def take_runs(whole: np.ndarray, runs: np.ndarray) -> np.ndarray:
+    """The stretches (start, length) of the last axis, end to end."""
     return np.concatenate([whole[..., :0], *(whole[..., i : i + n] for i, n in runs.tolist())], axis=-1)
 
 

@@ -33,7 +33,7 @@ class BandedNoise:
 
 @cache
 def intensity():
-    sky = planck_like(8, "partial")
+    sky = planck_like(16, "nested")
     return sky.bands, sky.components
 
 
@@ -72,7 +72,13 @@ def patch():
     return sky.bands, sky.components
 
 
-SKIES = {sky.__name__: sky for sky in (intensity, polarisation, extras, varying, tiny, patch)}
+def pixels():
+    sky = planck_like(4, "ground")
+    bands = [replace(band, beam=None) for band in sky.bands]
+    return bands, [replace(c, prior=ls.LaplacianPrior(1e-3), lmax=None) for c in sky.components]
+
+
+SKIES = {sky.__name__: sky for sky in (intensity, polarisation, extras, varying, tiny, patch, pixels)}
 
 
 def solves(comm, folder):
@@ -132,6 +138,19 @@ def draws(comm, folder):
             "simulations": problem.groups.map(simulate, range(3)),
             "computed": problem.groups.world.collect(computed),
         }
+    return found
+
+
+def outer_loops(comm, folder):
+    """The evidence with ranks sharing each probe and taking their own, and MaxEnt."""
+    sky, found = planck_like(4, "single"), {}
+    for name, groups in (("shared", 1), ("grouped", comm.size)):
+        problem = ls.Problem(sky.bands, sky.components, comm, groups=groups)
+        fit = problem.maximize_evidence(seed=1, probes=3)
+        found[name] = [fit.theta["cmb"], fit.theta_error["cmb"], problem.log_evidence(seed=1, probes=3).value]
+    (cmb,) = sky.components
+    entropy = replace(cmb, prior=ls.EntropyPrior(cmb.prior.cl, m=3.0))
+    found["maxent"] = ls.Problem(sky.bands, [entropy], comm).solve().alm["cmb"]
     return found
 
 
@@ -202,7 +221,7 @@ def errors(comm, folder):
     return found
 
 
-CASES = {case.__name__: case for case in (primitives, errors, solves, draws, shares, checkpoints)}
+CASES = {case.__name__: case for case in (primitives, errors, solves, draws, outer_loops, shares, checkpoints)}
 
 if __name__ == "__main__":
     from mpi4py import MPI

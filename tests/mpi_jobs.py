@@ -14,6 +14,7 @@ needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="ne
 
 # Open MPI refuses more ranks than cores unless it is told otherwise.
 _SETTINGS = {
+    "PYTHONPATH": str(Path(__file__).parent),
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",
@@ -27,7 +28,7 @@ def mpiexec(ranks, *arguments, cwd=None, **environment):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cwd, env=os.environ | _SETTINGS | environment, text=True, **pipes) as job:
         try:
-            output, messages = job.communicate(timeout=240)
+            output, messages = job.communicate(timeout=180)
         except subprocess.TimeoutExpired:
             job.terminate()  # unlike a kill, this lets mpiexec end its ranks
             pytest.fail(f"the job hung:\n{job.communicate()[1]}")

@@ -89,6 +89,16 @@ def test_the_same_draws_however_the_ranks_are_grouped(found, ranks, groups):
 
 
 @several
+def test_the_same_evidence_and_maximum_entropy_solution(found, ranks):
+    spread, alone = found[ranks]["outer_loops"], found[1]["outer_loops"]
+    for name in ("shared", "grouped"):
+        theta, error, log_evidence = spread[name]
+        assert abs(np.log(theta / alone[name][0])) < 0.1 * error
+        assert log_evidence == pytest.approx(alone[name][2], abs=0.02)
+    close(spread["maxent"], alone["maxent"], 1e-2)
+
+
+@several
 def test_a_rank_keeps_only_its_share_of_a_band(found, ranks):
     spread, alone = found[ranks]["shares"], found[1]["shares"]
     assert sum(spread["held"]) == alone["held"][0]
@@ -126,13 +136,16 @@ def test_an_error_on_one_rank_is_raised_on_all(found, ranks, case, message):
     assert message in found[ranks]["errors"][case]
 
 
-def test_an_uncaught_error_outside_linsep_ends_the_job():
-    script = """
-import linsep as ls
-from mpi4py import MPI
-band = ls.Band(frequency=-1.0 if MPI.COMM_WORLD.rank else 1.0, data=[0.0] * 12, variance=1.0)
-MPI.COMM_WORLD.Barrier()
-"""
-    job = mpiexec(2, "-c", script)
+@pytest.mark.parametrize(
+    ("script", "message"),
+    [
+        ("ls.Band(frequency=1.0 - 2 * comm.rank, data=[0.0], variance=1.0); comm.Barrier()", "must be a positive"),
+        ("solution = ls.Problem(*tiny(), comm).solve(); comm.rank or solution.map('cmb')", "ranks are out of step"),
+    ],
+    ids=["an error before any problem", "a result read on one rank"],
+)
+def test_a_script_that_would_hang_ends_with_a_message(script, message):
+    prelude = "import linsep as ls; from mpi_cases import tiny; from mpi4py.MPI import COMM_WORLD as comm; "
+    job = mpiexec(2, "-c", prelude + script)
     assert job.returncode != 0
-    assert "frequency must be a positive number" in job.stderr
+    assert message in job.stderr

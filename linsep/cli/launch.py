@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import InputError
-from ..inference.groups import MISSING_MPI
+from ..inference.groups import MISSING_MPI, Groups
 from ..operators import threads
 from ..operators.ranks import Ranks, abort_at_exit, launched_as
 
@@ -32,14 +32,15 @@ def launch(report: Callable[[Exception], int], *, required: bool = False) -> Ite
     ranks = Ranks.of(comm)
     try:
         with ranks.together():
+            Groups(comm).require_same(sys.argv[1:], "command line")
             _share_cores(ranks)
             yield comm
     except Exception as error:
         raise SystemExit(_report_once(error, ranks, report)) from None
     except BaseException as stop:
-        if ranks.size > 1:
+        if ranks.size > 1 and (status := getattr(stop, "code", 130)):
             time.sleep(GRACE * (ranks.rank > 0))
-            abort_at_exit(130 if isinstance(stop, KeyboardInterrupt) else getattr(stop, "code", 0) or 0)
+            abort_at_exit(status)
         raise
 
 

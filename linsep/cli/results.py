@@ -186,7 +186,7 @@ class Results:
     def _residuals(self, solution: Solution) -> Section:
         section = Section("Residuals", "Each band's data less the model. A good fit leaves only noise.")
         for band in solution.problem.bands:
-            values = solution.residual(band.label, root=0)
+            values, fit = solution.residual(band.label, root=0), solution.chi_squared[band.label]
             if self.folder is None:
                 continue
             if self._options.residuals:
@@ -196,8 +196,8 @@ class Results:
                     "BAND": (band.label, ""),
                     "FREQ": (float(band.frequency), "[GHz]"),
                     "FWHM": (band.fwhm and band.fwhm / 60, "[deg] the band's beam"),
-                    "CHI2": (solution.chi_squared[band.label].value, ""),
-                    "NDATA": (solution.chi_squared[band.label].count, "number of data in CHI2"),
+                    "CHI2": (fit.value, ""),
+                    "NDATA": (fit.count, "number of data in CHI2"),
                 }
                 self._write(f"{self._band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
             self._show(section, band.label, values, "uK_CMB")
