@@ -96,6 +96,10 @@ class Groups:
             if other != values[0]:
                 raise InputError(f"all ranks need the same {what}, but rank 0 has {values[0]} and rank {rank} {other}")
 
+    def from_leader(self, value: Result) -> Result:
+        """The leading rank's `value`. Ranks that repeat a computation may round differently, and must not diverge."""
+        return self.across.broadcast(self.within.broadcast(value))
+
     def mine(self, count: int) -> range:
         """Which of `count` items fall to this group. It sends no message."""
         return range(self.across.rank, count, self.across.size)
