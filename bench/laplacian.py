@@ -28,7 +28,7 @@ from .laplacian_problem import laplacian_problem
 from .measure import machine, peak_gib
 
 TOL = 0.1
-PYAMG_BYTES_PER_PIXEL = {False: 30_000, True: 12_000}  # at the peak of its set-up, on a patch and on the sphere
+PYAMG_BYTES_PER_PIXEL = {False: 18_000, True: 8_000}  # at the peak of its set-up, on a patch and on the sphere
 SETUP_ALLOWANCE = 3  # a peer that has not reported after this many time limits is stopped
 
 

@@ -22,7 +22,7 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["solving", "templates", "polarisation", "operators"])
+@pytest.mark.parametrize("name", ["solving", "templates", "polarisation", "operators", "laplacian-prior"])
 def test_examples(name):
     text, variables = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):

@@ -63,16 +63,24 @@ class AbsorbedModes:
         self.lost_count = self._lost.shape[1]
 
     def _distinct_patterns(self) -> np.ndarray:
-        """The zero levels and each named template. A template goes on under the mask, where a cut would be rough."""
+        """The zero levels come first. A template goes on under the mask, where a cut would be rough."""
         levels = self._geometry.zero_levels(dipole=True)
         patterns = [levels.apply(unit) for unit in np.eye(levels.domain.size)[: self._level_count]]
-        for observation in self._observations if self._held.size else []:
+        if not self._held.size:
+            return np.array(patterns).reshape(-1, self._geometry.pixels.size)
+        # Where an SED varies, a zero level leaves the imprint of its index, which other components can take up.
+        for response in self._mixing.blocks.transpose(1, 0, 2):
+            spread = np.ptp(response, axis=1) / np.maximum(np.abs(response).max(axis=1), np.finfo(float).tiny)
+            if spread.any():
+                imprint = response[np.argmin(np.where(spread > 0, spread, np.inf))]
+                patterns += [level * (imprint - imprint.mean()) for level in patterns[: self._level_count]]
+        for observation in self._observations:
             for values in observation.band.templates.values():
                 pattern = observation.maps.read_rows(values, "template")[0].astype(np.float64)
                 pattern[~is_good(pattern)] = np.mean(pattern, where=observation.seen[0])
                 if not any(np.array_equal(pattern, known) for known in patterns):
                     patterns.append(pattern)
-        return np.array(patterns).reshape(-1, self._geometry.pixels.size)
+        return np.array(patterns)
 
     def _maps(self, templates: TemplateMaps) -> np.ndarray:
         levels = self._patterns[: templates.level_count]
