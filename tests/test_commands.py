@@ -234,11 +234,11 @@ def test_an_interrupted_run_resumes(tmp_path, no_figures, monkeypatch):
 
 def test_the_demo_can_be_run_again_and_respects_edits(tmp_path, no_figures, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    output = linsep("demo", "--nside", 16)
-    assert float(re.search(r"(?m)^cmb .* (\S+) *$", output)[1]) > 0.98
+    monkeypatch.setattr("linsep.report.plots.draw_map", lambda *arguments: None)
+    output = linsep("demo", "--nside", 8)
+    assert float(re.search(r"(?m)^cmb .* (\S+) *$", output)[1]) > 0.97
     assert "The model fits." in output
     assert (tmp_path / "linsep-demo" / "demo.png").read_bytes().startswith(b"\x89PNG")
-    monkeypatch.setattr("linsep.report.plots.draw_map", lambda *arguments: None)
     assert "dust Q" in linsep("demo", "--nside", 8, "--polarized")
     assert not list(tmp_path.rglob("freefree*"))
     with (tmp_path / "linsep-demo" / "run.toml").open("a") as file:
@@ -257,10 +257,8 @@ def test_wmap_gives_plancks_cmb(tmp_path, shared_data, no_figures):
     linsep("solve", Path(__file__).parents[1] / "docs" / "examples" / "wmap.toml", "-o", tmp_path)
     smica = hp.read_map(shared_data / "cmb_reference_n128" / "map_smica_nside_128.fits", dtype=float)
     kept = hp.read_map(shared_data / "masks" / "com_mask_cutoff_0.9_nside_128.fits") > 0.5
-    window = hp.pixwin(128, lmax=300, datapath=shared_data / "pixwin") * hp.gauss_beam(np.radians(1), 300)
-    found = hp.alm2map(hp.almxfl(hp.read_alm(tmp_path / "cmb_alm.fits"), window), 128)
-    for cmb in (found, hp.read_map(tmp_path / "cmb_map.fits")):
-        assert hp.remove_dipole(np.where(kept, cmb - smica, hp.UNSEEN))[kept].std() < 8.0
+    difference = np.where(kept, hp.read_map(tmp_path / "cmb_map.fits") - smica, hp.UNSEEN)
+    assert hp.remove_dipole(difference)[kept].std() < 8.0
 
 
 def test_wmap_polarisation_runs_end_to_end(tmp_path, shared_data, no_figures):

@@ -14,6 +14,7 @@ from linsep.io import assemble, schema
 from linsep.io.bands import read_band
 from linsep.io.fits_output import write_alm
 from linsep.io.runfile import read_run_file
+from linsep.io.sections import Section
 from linsep.io.spectra import write_spectrum
 
 SMALL = 'components = ["cmb"]\n[bands.a]\nmap = "a.fits"\n'
@@ -64,6 +65,12 @@ def test_files_as_windows_saves_them(tmp_path):
         read_run_file(path)
 
 
+def test_quoted_numbers_and_any_letter_case(tmp_path):
+    (tmp_path / "run.toml").write_text('[bands.a]\nrms = "1e-2"\nstokes = "iqu"\n[components.x]\nsed = "CMB"\n')
+    settings = read_run_file(tmp_path / "run.toml").settings
+    assert (settings.bands["a"].rms, settings.bands["a"].stokes, settings.components["x"].sed) == (0.01, "IQU", "cmb")
+
+
 def test_band_keys_are_those_of_the_reader():
     keywords = set(inspect.signature(read_band).parameters) - {"path", "name", "noise"}
     assert set(schema.BandSection.model_fields) == keywords | {"map", "noise_scale"}
@@ -71,7 +78,7 @@ def test_band_keys_are_those_of_the_reader():
 
 def test_every_key_is_in_the_manual():
     page = (Path(__file__).parents[1] / "docs" / "run-file.md").read_text(encoding="utf-8")
-    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, schema.Section)]
+    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, Section)]
     assert [key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}\b", page)] == []
 
 

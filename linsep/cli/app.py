@@ -52,7 +52,7 @@ def demo(
     overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace a run.toml that was edited.")] = False,
     threads: Threads = None,
 ) -> None:
-    """Simulate a masked nine-band sky, separate it, and draw the result."""
+    """Simulate a masked nine-band sky and separate it."""
     from .demo import run_demo
 
     with session() as current:

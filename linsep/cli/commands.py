@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
-from ..io.schema import nearest
+from ..io.sections import nearest
 from ..report.page import Section
 from ..report.tables import Table, listed
 from ..report.verdict import Finding

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 
 from ..errors import InputError
-from ..io.schema import nearest
+from ..io.sections import nearest
 from ..io.spectra import write_spectrum
 from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
 from ..problem import Problem

@@ -135,7 +135,8 @@ def _band(name: str, file: str, header: MapInfo, preset: Preset | None, polarize
     if header.nside is None and header.pixel_size is None:
         lines.append(f"# pixel_size = 5.0  # {NEEDED}: in arcmin")
     if header.noise is None:
-        lines.append(f"# rms = 10.0  # {NEEDED}: noise per pixel in the map's unit; a number, a column or a file")
+        unit = repr(header.unit) if _has_unit(header, preset) else "the map's unit"
+        lines.append(f"# rms = 1.0  # {NEEDED}: noise per pixel, in {unit}; a number, a column or a file")
     elif header.noise[0] == "hits" and not (preset and preset.sigma0):
         lines.append(f"# sigma0 = 1.0  # {NEEDED}: the rms of one hit of {header.noise[1]}, in the map's unit")
     else:

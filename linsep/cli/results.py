@@ -6,8 +6,6 @@ Reading a result is collective under MPI, so every rank runs this code, and only
 import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
-from datetime import UTC, datetime
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -19,7 +17,7 @@ from ..io.assemble import band_file
 from ..io.atomic import atomic_write
 from ..io.files import naming
 from ..io.fits_output import Cards
-from ..io.output import OutputFolder, file_stems
+from ..io.output import OutputFolder
 from ..model.band import STOKES_BY_ROWS
 from ..model.component import Component
 from ..report import page, plots, tables, verdict
@@ -28,6 +26,7 @@ from ..report.preview import Power, preview
 from ..report.verdict import Finding
 from ..solution import Solution
 from .job import Job, duration
+from .record import Record
 
 REPORT, FAILURE_REPORT, CHECKPOINT = "report.html", "not-converged.html", "checkpoint.npz"
 FITTED = "fitted.toml"
@@ -54,18 +53,18 @@ class Results:
         self.findings: list[Finding] = []
         self.summary: dict[str, Any] = {}
         self._options = job.settings.output
-        self._stems, self._band_stems = file_stems(job.settings.components), file_stems(job.settings.bands)
+        self._record = Record(job, command)
         kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
-        names = [REPORT, *(f"{stem}_{kind}.fits" for stem in self._stems.values() for kind in kinds)]
-        names += [f"{stem}_residual.fits" for stem in self._band_stems.values()]
+        names = [REPORT, *(f"{stem}_{kind}.fits" for stem in self._record.stems.values() for kind in kinds)]
+        names += [f"{stem}_residual.fits" for stem in self._record.band_stems.values()]
         if fits_priors or job.learnt:
-            names += [FITTED, *map(self.spectrum_file, self._stems)]
+            names += [FITTED, *map(self.spectrum_file, self._record.stems)]
         self.folder: OutputFolder | None = None
         if job.session.leader:
             self.folder = OutputFolder(self.path, names, inputs=job.run.inputs, overwrite=job.request.overwrite)
 
     def spectrum_file(self, name: str) -> str:
-        return f"{self._stems[name]}_spectrum.txt"
+        return f"{self._record.stems[name]}_spectrum.txt"
 
     @contextmanager
     def pending(self, extra_maps: int = 0) -> Iterator[None]:
@@ -115,10 +114,16 @@ class Results:
         if self.folder is None:
             return
         component = _component(solution, name)
-        header = {**self._cards(solution), **self._component_cards(solution, component), **(cards or {})}
+        header = {
+            **self._record.run_cards(solution),
+            **self._record.component_cards(solution, component),
+            **(cards or {}),
+        }
         header |= {"PRODUCT": (kind, "what this file holds")}
         unit = component.unit if unit is None else unit
-        self._write(f"{self._stems[name]}_{kind}.fits", values, unit, header, next(iter(self.job.settings.bands)))
+        self._write(
+            f"{self._record.stems[name]}_{kind}.fits", values, unit, header, next(iter(self.job.settings.bands))
+        )
         if show is not None:
             self._show(*show, values, unit, centred=kind == "map", skip="I" * (component.stokes == "QU"))
 
@@ -140,7 +145,7 @@ class Results:
             fit = verdict.judge_bands(fits, solution.system.space.whole_size)
             findings = [fit, *cautions, *self.findings, *_convergence_findings(solution)]
             model = Section("Model", tables=self.job.model_tables(solution.problem), listing=self.job.run.text)
-            summary = self._summary(solution, errors, findings)
+            summary = self._record.summary(solution, errors, findings) | self.summary
             if self.folder is None:
                 return
             task.update("report")
@@ -191,7 +196,7 @@ class Results:
                 continue
             if self._options.residuals:
                 cards = {
-                    **self._cards(solution),
+                    **self._record.run_cards(solution),
                     "PRODUCT": ("residual", "data less model, offsets and templates"),
                     "BAND": (band.label, ""),
                     "FREQ": (float(band.frequency), "[GHz]"),
@@ -199,7 +204,7 @@ class Results:
                     "CHI2": (fit.value, ""),
                     "NDATA": (fit.count, "number of data in CHI2"),
                 }
-                self._write(f"{self._band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
+                self._write(f"{self._record.band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
             self._show(section, band.label, values, "uK_CMB")
         return section
 
@@ -221,9 +226,12 @@ class Results:
     def _write_alm(self, solution: Solution, component: Component, kind: str, alm: np.ndarray, unit: str) -> None:
         if self.folder is None:
             return
-        cards = {**self._cards(solution), **self._component_cards(solution, component)}
+        cards = {**self._record.run_cards(solution), **self._record.component_cards(solution, component)}
         cards |= {"PRODUCT": (kind, "what this file holds"), "FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
-        path, unit = self.folder.stage(f"{self._stems[component.name]}_{kind}.fits"), unit or f"1/{component.unit}"
+        path, unit = (
+            self.folder.stage(f"{self._record.stems[component.name]}_{kind}.fits"),
+            unit or f"1/{component.unit}",
+        )
         pixel_size = solution.problem.bands[0].pixel_size
         if pixel_size is None:
             fits_output.write_alm(path, alm, unit=unit, cards=cards)
@@ -239,98 +247,15 @@ class Results:
                 figure = plots.map_figure(preview(row, patch=self._is_patch), unit, centred=centred)
                 section.show(f"{caption}, {parameter}" if len(rows) > 1 else caption, figure)
 
-    @cached_property
-    def _date(self) -> str:
-        return datetime.now(UTC).strftime("%Y-%m-%dT%H:%M:%S")
-
-    def _cards(self, solution: Solution) -> Cards:
-        solve = self.job.settings.solve
-        return {
-            "COORDSYS": (next(filter(None, (band.coordinates for band in solution.problem.bands)), None), ""),
-            "CREATOR": (f"linsep {self.command}", ""),
-            "VERSION": (__version__, "of linsep"),
-            "DATE": (self._date, "UTC"),
-            "RUNFILE": (self.job.run.path.name, "summary.json holds its settings"),
-            "METHOD": (solve.method, "solver"),
-            "PRECOND": (solve.preconditioner, "preconditioner"),
-            "SEED": (solve.seed, "of draws, probes and chains"),
-            "CONVERGE": (bool(solution.converged), "whether the solve reached its tolerance"),
-            "TOL": (float(solution.tol), "tolerance, in posterior sigma"),
-            "ERROR": (float(solution.error), "estimated solver error, in posterior sigma"),
-            "NITER": (int(solution.iterations), "iterations"),
-        }
-
-    def _component_cards(self, solution: Solution, component: Component) -> Cards:
-        sed, prior = component.sed, component.prior
-        scalars = {name: getattr(sed, name, None) for name in ("beta", "temperature")}
-        scalars = {name: "map" if isinstance(value, np.ndarray) else value for name, value in scalars.items()}
-        theta = getattr(prior, "theta", None)
-        return {
-            "COMPNAME": (component.name, "component"),
-            "SED": ("column" if isinstance(sed, np.ndarray) else type(sed).__name__, "spectral energy distribution"),
-            "PIVOT": (getattr(sed, "pivot", None), "[GHz] frequency of the amplitude"),
-            "BETA": (scalars["beta"], "spectral index"),
-            "TEMP": (scalars["temperature"], "[K] temperature of the SED"),
-            "PRIOR": ("flat" if prior is None else type(prior).__name__, ""),
-            "THETA": (theta and (" ".join(map(str, theta)) if np.ndim(theta) else float(theta)), "the prior's weight"),
-            "LMAX": (int(solution.problem.lmax[component.name]), "highest multipole"),
-            "FWHM": ((self._options.fwhm or 0.0) / 60, "[deg] Gaussian beam of this map"),
-            "PIXWIN": (self._options.pixel_window, "whether a pixel window is applied"),
-        }
-
     def _wants_amplitude_errors(self, solution: Solution) -> bool:
         """Each error costs a short solve, so unless the run file decides, they come only with fitted templates."""
         wanted = self._options.amplitude_errors
         return any(band.templates for band in solution.problem.bands) if wanted is None else wanted
 
-    def _summary(self, solution: Solution, errors: tables.Amplitudes, findings: list[Finding]) -> dict[str, Any]:
-        problem = solution.problem
-        bands = {
-            seen.name: {
-                "frequency": seen.band.frequency,
-                "stokes": seen.stokes,
-                "sky_fraction": seen.sky_fraction,
-                "chi_squared": solution.chi_squared[seen.name].value,
-                "data": solution.chi_squared[seen.name].count,
-                "mixing": dict(zip(problem.lmax, row, strict=True)),
-                "amplitudes": solution.amplitudes.get(seen.name, {}),
-                "amplitude_errors": errors.get(seen.name, {}),
-                "stem": self._band_stems[seen.name],
-            }
-            for seen, row in zip(problem.observations, problem.mixing_matrix, strict=True)
-        }
-        components = {
-            component.name: {
-                "unit": component.unit,
-                "pivot": getattr(component.sed, "pivot", None),
-                "stokes": component.stokes,
-                "lmax": problem.lmax[component.name],
-                "theta": getattr(component.prior, "theta", None),
-                "stem": self._stems[component.name],
-            }
-            for component in problem.components
-        }
-        return {
-            "version": __version__,
-            "command": self.command,
-            "date": self._date,
-            "run_file": self.job.run.path.resolve(),
-            **{key: getattr(solution, key) for key in ("converged", "iterations", "error", "tol", "seconds")},
-            "fit": findings[0].level,
-            "findings": [f"{finding.headline} {finding.detail}".strip() for finding in findings],
-            "warnings": self.terminal.warnings,
-            "unknowns": solution.system.space.whole_size,
-            "undetermined": solution.undetermined,
-            "components": components,
-            "bands": bands,
-            **self.summary,
-            "history": solution.history,
-            "settings": self.job.settings.model_dump(exclude_unset=True) | {"solve": dict(self.job.settings.solve)},
-        }
-
     def _page(self, findings: list[Finding], sections: list[Section]) -> str:
         run = self.job.run
-        subtitle = f"linsep {self.command} {run.path.name} · version {__version__} · {self._date.replace('T', ' ')} UTC"
+        date = self._record.date.replace("T", " ")
+        subtitle = f"linsep {self.command} {run.path.name} · version {__version__} · {date} UTC"
         return page.render(run.settings.title or run.path.name, subtitle, findings, sections)
 
     def _report_failure(self, error: ConvergenceError) -> None:

@@ -23,6 +23,7 @@ from .files import naming
 from .instrument import read_beam
 from .maps import describe
 from .runfile import RunFile
+from .sections import Section, nearest
 from .sources import Source
 from .spectra import read_spectrum
 
@@ -89,7 +90,7 @@ def names_to_learn(run: RunFile) -> list[str]:
     return names
 
 
-def _file(run: RunFile, entry: str | schema.Section) -> dict[str, Any]:
+def _file(run: RunFile, entry: str | Section) -> dict[str, Any]:
     """A file's path and its reader's options."""
     options = {"file": entry} if isinstance(entry, str) else entry.given()
     return options | {"file": run.locate(options["file"])} if "file" in options else options
@@ -136,7 +137,7 @@ def _sed_name(name: str, section: schema.SEDSection) -> str | list[float]:
         if re.sub(r"[\s_-]", "", name.lower()) == known.replace("-", ""):
             return known
     raise InputError(
-        f"`sed` is missing, and the name is not that of an SED. {schema.nearest(name, SEDS)} "
+        f"`sed` is missing, and the name is not that of an SED. {nearest(name, SEDS)} "
         f"Set it to one of {', '.join(SEDS)}, or to a list with one number for each band."
     )
 

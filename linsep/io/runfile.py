@@ -12,7 +12,8 @@ import tomli_w
 from pydantic import ValidationError
 
 from ..errors import InputError
-from .schema import Settings, nearest
+from .schema import Settings
+from .sections import nearest
 
 LARGEST = 1 << 20  # bytes
 _MOST_MISTAKES = 8
@@ -83,7 +84,9 @@ def _syntax_advice(error: tomllib.TOMLDecodeError, text: str) -> str:
         return ""
     line = text.split("\n")[int(place[1]) - 1].strip()
     advice = ""
-    if "\\" in line:
+    if "\N{NO-BREAK SPACE}" in line:
+        advice = "\nIt holds a no-break space, as text copied from a web page does. Type its spaces again."
+    elif "\\" in line:
         advice = "\nWrite paths with / or between 'single quotes': inside \"double quotes\" a backslash is special."
     elif "Invalid value" in str(error):
         advice = '\nText needs straight "quotes", numbers look like 0.5 or 1e-3, and true and false are lower case.'

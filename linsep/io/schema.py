@@ -1,100 +1,31 @@
 """What a run file may say. File names stay as written here; `assemble` resolves and reads them."""
 
-import difflib
-from collections.abc import Iterable
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Discriminator, Field, Tag, ValidationError, model_validator
+from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from ..errors import InputError
+from .sections import (
+    LOWER,
+    UPPER,
+    Columns,
+    Count,
+    Label,
+    NotNegative,
+    Number,
+    NumberList,
+    OneNumber,
+    Positive,
+    Section,
+    Text,
+    Whole,
+    form,
+    nearest,
+    one_or_list,
+    spelt,
+)
 
-
-def _not_boolean(value: Any) -> Any:
-    if isinstance(value, bool):
-        raise ValueError("must be a number, not true or false")
-    return value
-
-
-def _form(value: Any) -> str:
-    """Which branch of a union a value takes. The brackets keep these tags out of messages."""
-    if isinstance(value, list):
-        return "<list>"
-    return "<other>" if isinstance(value, str | dict | BaseModel) else "<number>"
-
-
-def _one_or_list(value: Any) -> str:
-    return "<list>" if isinstance(value, list) else "<one>"
-
-
-Number = Annotated[float, BeforeValidator(_not_boolean)]
-Positive = Annotated[Number, Field(gt=0)]
-NotNegative = Annotated[Number, Field(ge=0)]
-Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
-Count = Annotated[Whole, Field(ge=1)]
-Text = Annotated[str, Field(min_length=1)]
-Stokes = Literal["I", "QU", "IQU"]
-OneNumber = Annotated[Number, Tag("<number>")]
-NumberList = Annotated[list[Number], Tag("<list>")]
-Label = Annotated[
-    Annotated[Text, Tag("<name>")] | Annotated[Whole, Tag("<number>")],
-    Discriminator(lambda value: "<name>" if isinstance(value, str) else "<number>"),
-]
-Columns = Annotated[
-    Annotated[Label, Tag("<one>")] | Annotated[list[Label], Tag("<list>")],
-    Discriminator(_one_or_list),
-]
-
-
-class Section(BaseModel):
-    """A table of the run file. An unknown key is refused with its nearest match."""
-
-    model_config = ConfigDict(frozen=True, allow_inf_nan=False)
-    heading: ClassVar[str | None] = None
-    exclusive: ClassVar[tuple[tuple[str, ...], ...]] = ()
-
-    @model_validator(mode="before")
-    @classmethod
-    def _check_keys(cls, table: Any) -> Any:
-        if not isinstance(table, dict):
-            return table
-        for key in table:
-            if key not in cls.model_fields:
-                raise ValueError(f"unknown key {key!r}. {cls._advice(key)}")
-        for group in cls.exclusive:
-            given = [f"`{key}`" for key in group if key in table]
-            if len(given) > 1:
-                raise ValueError(f"give only one of {' and '.join(given)}")
-        return table
-
-    @classmethod
-    def _advice(cls, key: str) -> str:
-        if key[:1].isdigit():
-            return 'A name with a dot in it needs quotes, as in [bands."28.4"].'
-        homes = [section.heading for section in _HEADED if key in section.model_fields]
-        if homes:
-            return f"It belongs {' or '.join(map(str, homes))}."
-        return nearest(key, cls.model_fields) or f"The keys here are {', '.join(cls.model_fields)}."
-
-    def changed(self, options: dict[str, Any]) -> Self:
-        """This table with the command line's options, where they are not None, in place of its own."""
-        try:
-            return self.model_validate(
-                self.given() | {key: value for key, value in options.items() if value is not None}
-            )
-        except ValidationError as error:
-            first = error.errors()[0]
-            raise InputError(f"--{first['loc'][0]} {first['msg'].replace('Input should', 'must')}.") from None
-
-    def given(self, *leave_out: str) -> dict[str, Any]:
-        """The keys that the file sets."""
-        return {key: value for key, value in self if key in self.model_fields_set and key not in leave_out}
-
-
-def nearest(word: str, known: Iterable[str]) -> str:
-    """A question that offers the closest of the `known` words, or nothing if none is close."""
-    by_lower = {entry.lower(): entry for entry in known}
-    close = difflib.get_close_matches(word.lower(), by_lower, n=1)
-    return f"Did you mean {by_lower[close[0]]!r}?" if close else ""
+Stokes = Annotated[Literal["I", "QU", "IQU"], UPPER]
+Convention = Annotated[Literal["COSMO", "IAU"], UPPER]
 
 
 class MapFile(Section):
@@ -106,7 +37,7 @@ class MapFile(Section):
     ordering: Text | None = None
     unit: Text | None = None
     coordinates: Text | None = None
-    convention: Literal["COSMO", "IAU"] | None = None
+    convention: Convention | None = None
 
 
 class TableFile(Section):
@@ -124,7 +55,7 @@ class BandpassFile(TableFile):
 
 
 class SpectrumFile(BeamFile):
-    quantity: Literal["Dl", "Cl"] | None = None
+    quantity: Annotated[Literal["Dl", "Cl"], spelt(str.capitalize)] | None = None
     unit: Text | None = None
 
 
@@ -143,7 +74,7 @@ def _name_or_table(value: Any) -> str:
 
 
 def _noise_form(value: Any) -> str:
-    return "<columns>" if isinstance(value, list) and all(isinstance(name, str) for name in value) else _form(value)
+    return "<columns>" if isinstance(value, list) and all(form(name) == "<other>" for name in value) else form(value)
 
 
 def _spectrum_form(value: Any) -> str:
@@ -165,9 +96,9 @@ Noise = Annotated[
     Discriminator(_noise_form),
 ]
 NumberOrMap = Annotated[
-    OneNumber | Annotated[Map, Tag("<other>")], Discriminator(lambda value: _form(value).replace("list", "number"))
+    OneNumber | Annotated[Map, Tag("<other>")], Discriminator(lambda value: form(value).replace("list", "number"))
 ]
-Numbers = Annotated[OneNumber | NumberList, Discriminator(lambda value: _form(value).replace("other", "number"))]
+Numbers = Annotated[OneNumber | NumberList, Discriminator(lambda value: form(value).replace("other", "number"))]
 
 
 class BandSection(Section):
@@ -185,7 +116,7 @@ class BandSection(Section):
     unit: Text | None = None
     ordering: Text | None = None
     coordinates: Text | None = None
-    convention: Literal["COSMO", "IAU"] | None = None
+    convention: Convention | None = None
     pixel_size: Positive | None = None
     variance: Noise | None = None
     rms: Noise | None = None
@@ -200,9 +131,9 @@ class BandSection(Section):
     fwhm: NotNegative | None = None
     pixel_window: bool | None = None
     bandpass: Passband | None = None
-    bandpass_convention: Literal["intensity", "rayleigh-jeans"] | None = None
+    bandpass_convention: Annotated[Literal["intensity", "rayleigh-jeans"], LOWER] | None = None
     mjysr_per_kelvin: Positive | None = None
-    offsets: Literal[True, False, "monopole"] = True
+    offsets: Annotated[Literal[True, False, "monopole"], LOWER] = True
     templates: dict[str, Map] = Field(default_factory=dict)
 
     def over(self, defaults: Self) -> Self:
@@ -211,12 +142,13 @@ class BandSection(Section):
         return self.model_copy(update=defaults.given(*displaced, *self.model_fields_set))
 
 
-SEDName = Literal["cmb", "synchrotron", "free-free", "dust", "power-law"]
+SEDName = Annotated[Literal["cmb", "synchrotron", "free-free", "dust", "power-law"], LOWER]
 
 
 Fit = Annotated[
-    Annotated[Literal["theta", "slope", "bands", False], Tag("<one>")] | Annotated[list[Whole], Tag("<list>")],
-    Discriminator(_one_or_list),
+    Annotated[Annotated[Literal["theta", "slope", "bands", False], LOWER], Tag("<one>")]
+    | Annotated[list[Whole], Tag("<list>")],
+    Discriminator(one_or_list),
 ]
 
 
@@ -224,7 +156,7 @@ class SEDSection(Section):
     sed: (
         Annotated[
             Annotated[SEDName, Tag("<other>")] | NumberList,
-            Discriminator(lambda value: _form(value).replace("number", "other")),
+            Discriminator(lambda value: form(value).replace("number", "other")),
         ]
         | None
     ) = None
@@ -256,7 +188,7 @@ class MeanSection(Section):
 class ComponentSection(SEDSection):
     heading = "under [components.NAME]"
 
-    prior: Literal["harmonic", "laplacian", "entropy", "flat"] = "harmonic"
+    prior: Annotated[Literal["harmonic", "laplacian", "entropy", "flat"], LOWER] = "harmonic"
     spectrum: Spectrum | None = None
     theta: Numbers | None = None
     m: Positive | None = None
@@ -282,7 +214,7 @@ class SolveSection(Section):
 
     tol: Positive = 0.1
     maxiter: Count | None = None
-    method: Literal["cg", "relaxation", "svd"] = "cg"
+    method: Annotated[Literal["cg", "relaxation", "svd"], LOWER] = "cg"
     preconditioner: Text = "auto"
     padding: Whole | None = None
     threads: Count | None = None
@@ -300,7 +232,7 @@ class OutputSection(Section):
     nside: Annotated[Count, Field(le=8192)] | None = None
     fwhm: NotNegative | None = None
     pixel_window: bool = False
-    precision: Literal["single", "double"] = "single"
+    precision: Annotated[Literal["single", "double"], LOWER] = "single"
     residuals: bool = True
     inverse_filtered: bool = False
     amplitude_errors: bool | None = None
@@ -322,7 +254,7 @@ class EvidenceSection(Section):
     heading = "under [evidence]"
 
     noise: Annotated[
-        Annotated[bool, Tag("<one>")] | Annotated[list[Text], Tag("<list>")], Discriminator(_one_or_list)
+        Annotated[bool, Tag("<one>")] | Annotated[list[Text], Tag("<list>")], Discriminator(one_or_list)
     ] = False
     probes: Count | None = None
     log_evidence: bool = False
@@ -334,7 +266,7 @@ class IndicesSection(Section):
     heading = "under [indices]"
 
     fit: list[Text] | None = None
-    method: Literal["global", "patches", "pixel", "pyramid", "sparse", "relaxation"] = "sparse"
+    method: Annotated[Literal["global", "patches", "pixel", "pyramid", "sparse", "relaxation"], LOWER] = "sparse"
     bounds: dict[str, tuple[Number, Number]] = Field(default_factory=dict)
     spread: dict[str, Positive] = Field(default_factory=dict)
     patch_size: Positive | None = None
@@ -357,7 +289,7 @@ def _by_name(entries: Any) -> Any:
 class Settings(Section):
     heading = "at the top of the file, before any [heading]"
 
-    title: Text | None = None
+    title: str = ""
     data_folder: Text = "."
     bands: Annotated[dict[Text, BandSection], Field(min_length=1), BeforeValidator(_by_name)]
     components: Annotated[dict[Text, ComponentSection], Field(min_length=1), BeforeValidator(_by_name)]
@@ -367,7 +299,3 @@ class Settings(Section):
     sample: SampleSection = SampleSection()
     evidence: EvidenceSection = EvidenceSection()
     indices: IndicesSection = IndicesSection()
-
-
-_HEADED: list[type[Section]] = [Settings, BandSection, ComponentSection, SolveSection, OutputSection]
-_HEADED += [SampleSection, EvidenceSection, IndicesSection]

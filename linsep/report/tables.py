@@ -144,7 +144,7 @@ def _sed(sed: Any) -> str:
 def _prior(component: Component) -> str:
     prior, text = component.prior, "flat"
     if isinstance(prior, EntropyPrior):
-        text = f"entropy, m = {prior.m:g}, α = {prior.alpha or 2 * prior.m:.3g}"
+        text = f"entropy, m = {prior.m:g}, α = {prior.weight:.3g}"
     elif isinstance(prior, HarmonicPrior | LaplacianPrior):
         theta = "/".join(f"{value:.3g}" for value in np.ravel(prior.theta or 0))
         text = "harmonic" if isinstance(prior, HarmonicPrior) else "Laplacian"
