@@ -8,6 +8,7 @@ import scipy.linalg
 from dense import Dense, dct_basis, red_spectrum, sphere_sky
 
 import linsep as ls
+from linsep.simulate import planck_like
 
 PIXEL = 10.0  # arcmin
 AREA = np.radians(PIXEL / 60) ** 2
@@ -115,6 +116,20 @@ def test_running_out_of_iterations_raises_with_the_last_iterate():
     last = caught.value.last
     assert (last.converged, last.iterations, seen) == (False, 12, list(range(13)))
     assert last.map("sources").std() > 0.1
+
+
+def test_a_tolerance_below_rounding_is_reported_as_that():
+    with pytest.raises(ls.ConvergenceError, match="rounding"):
+        PatchSky(size=6).problem.solve(1e-17)
+
+
+def test_masks_beams_and_a_small_m_cost_few_iterations():
+    sky = planck_like(16)
+    *others, dust = sky.components
+    wiener, entropic = (
+        ls.Problem(sky.bands, [*others, last]).solve() for last in (dust, with_entropy(dust, m=0.01, alpha=0.15))
+    )
+    assert entropic.iterations <= 5 * wiener.iterations
 
 
 def test_what_an_entropy_prior_cannot_do_is_refused():

@@ -70,7 +70,7 @@ class EntropyScore(Score):
     def _spread(self) -> list[np.ndarray]:
         """An image has one sum and no multipoles. These shares spread it over its cells, as the model would."""
         weights = self.basis.by_group(self.model.squared + 1e-200 * self.basis.held)
-        return [weights[:, image.field] / weights[:, image.field].sum() for image in self.energy.images]
+        return [weights[:, image.field] / (weights[:, image.field].sum() or 1) for image in self.energy.images]
 
     def _with_images(self, table: np.ndarray, sums: Sequence[float]) -> np.ndarray:
         for image, shares, total in zip(self.energy.images, self._spread, sums, strict=True):

@@ -13,6 +13,7 @@ from ...system.variation import quadrature_grid
 # Rings of the sphere's hidden grid per multipole. One is enough for exact quadrature, but a source that falls between
 # so few points is not sparse on them.
 OVERSAMPLING = 1.5
+STEEPEST = 200.0  # a slope that no image reaches, and whose sinh is still finite
 
 
 class HiddenImage:
@@ -55,6 +56,12 @@ class HiddenImage:
     def psi(self, u: np.ndarray) -> np.ndarray:
         """ψ = √(h² + 4m²). The Hessian of −𝒮 is diag(1/ψ)."""
         return np.sqrt((u / self._scale) ** 2 + 4 * self.m**2)
+
+    def secant(self, u: np.ndarray, goal: np.ndarray) -> np.ndarray:
+        """The mean of 1/ψ between `u` and the image whose `slope` is `goal`."""
+        here, there = self.slope(u) / self._scale, np.clip(goal / self._scale, -STEEPEST, STEEPEST)
+        half = np.abs(here - there) / 2 + 1e-100
+        return half / (2 * self.m * np.cosh((here + there) / 2) * np.sinh(half))
 
     def stride(self, u: np.ndarray, step: np.ndarray) -> float:
         """The largest |δh|/ψ, which bounds the relative change of the Hessian over a step."""

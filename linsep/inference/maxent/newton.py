@@ -1,4 +1,9 @@
-"""Newton-CG with a line search for the maximum-entropy images."""
+"""Newton-CG with a line search for the maximum-entropy images.
+
+A pixel that must fade finds the entropy far stiffer ahead than where it is. Plain Newton overshoots there, and the line
+search then shortens the step of every other pixel too. So each step uses the mean curvature on the way to where the
+last linear solve pointed, which halves the iterations. At the minimum that is the true curvature.
+"""
 
 from __future__ import annotations
 
@@ -24,6 +29,8 @@ LAST_STRIDE = 0.3
 RECENT = 3
 SHARE_OF_GAIN = 0.01
 SHARE_OF_REMAINDER = 0.01
+SOFTEST = 0.3  # a step's curvature is at least this share of the true one
+ROUNDING_STRIDE = 1e-6
 LONGEST_STEP = 64.0
 MOST_STEPS = 200
 
@@ -46,6 +53,7 @@ class NewtonSolver:
         self.solvers = HessianSolvers(self.energy, problem.solver_for)
         self.z, self.steps = self.energy.space.zeros(), 0
         self._history: list[float] = []
+        self._used: list[np.ndarray] = []  # this step's curvatures
 
     def turn_to(self, energy: Energy) -> None:
         """Go on to the same problem with other weights, keeping `z` as the start."""
@@ -72,7 +80,7 @@ class NewtonSolver:
             raise InputError(f"maxiter cannot be negative; got {maxiter}")
         if start is not None:
             self.z = self.energy.unknowns(start)
-        pull, self._history = self.energy.pull(rhs), [np.inf]
+        pull, self._history, self._used = self.energy.pull(rhs), [np.inf], self.energy.curvatures(self.z)
         try:
             for self.steps in range(1, MOST_STEPS + 1):
                 if self._step(pull, tol, limit, progress):
@@ -90,7 +98,7 @@ class NewtonSolver:
         """Take one Newton step, and say whether it ended within `tol` of the minimum."""
         energy, history, z = self.energy, self._history, self.z
         descent, curvatures = energy.descent(z, pull), energy.curvatures(z)
-        done, gains, step = len(history) - 1, [], energy.space.zeros()
+        done, before, gains, step = len(history) - 1, history[-1], [], energy.space.zeros()
 
         def watch(now: Progress) -> None:
             nonlocal step
@@ -111,25 +119,37 @@ class NewtonSolver:
                 raise _GoodEnoughError
 
         # An error of √(2αm) is what can move one dark pixel by its ψ, and the stride must not hide in it.
-        goal = np.clip(min((2 * image.alpha * image.m) ** 0.5 for image in energy.images), tol / 200, tol / 2)
+        accuracy = np.clip(min((2 * image.alpha * image.m) ** 0.5 for image in energy.images), tol / 200, tol / 2)
         try:
-            linear = self.solvers(curvatures).solve(descent, goal, limit + 1, progress=watch).error
+            linear = self.solvers(self._used).solve(descent, accuracy, limit + 1, progress=watch).error
         except _GoodEnoughError:
             linear = np.inf
         # The gradient after a full step is CG's residual plus the remainder.
-        stride = max(image.stride(u, change) for image, u, change in energy.each(z, step))
-        error = (linear + self._remainder(step, curvatures)) * (1 + stride) ** 0.5
+        stiffer = max(np.max(used / true, initial=1) for used, true in zip(self._used, curvatures, strict=True))
+        stiffer = float(energy.space.ranks.max(stiffer))
+        stride = stiffer * max(image.stride(u, change) for image, u, change in energy.each(z, step))
+        error = (linear * stiffer**0.5 + self._remainder(step, curvatures)) * (1 + stride) ** 0.5
         if stride <= LAST_STRIDE and error <= tol:
             self.z, history[-1] = z + step, error
             return True
+        if stride < ROUNDING_STRIDE and history[-1] > 0.9 * before:
+            raise ConvergenceError(
+                f"rounding stops the error at about {history[-1]:.3g}, above the tolerance of {tol:.3g}"
+            )
+        pairs = zip(energy.each(z, step), self._used, strict=True)
+        goals = [image.slope(u) + used * change / image.alpha for (image, u, change), used in pairs]
         self._search(step, gains[-1])
+        self._used = [
+            image.alpha * np.maximum(image.secant(u, goal), SOFTEST / image.psi(u))
+            for (image, u), goal in zip(energy.each(self.z), goals, strict=True)
+        ]
         return False
 
     def _excess(self, step: np.ndarray) -> list[np.ndarray]:
-        """For each image, the part of the gradient at z + `step` that the Hessian at z does not foresee."""
+        """For each image, the part of the gradient at z + `step` that the step's curvature does not foresee."""
         return [
-            image.alpha * (image.slope(u + change) - image.slope(u) - change / image.psi(u))
-            for image, u, change in self.energy.each(self.z, step)
+            image.alpha * (image.slope(u + change) - image.slope(u)) - used * change
+            for (image, u, change), used in zip(self.energy.each(self.z, step), self._used, strict=True)
         ]
 
     def _remainder(self, step: np.ndarray, curvatures: list[np.ndarray]) -> float:
