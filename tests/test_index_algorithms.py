@@ -120,9 +120,10 @@ def test_pursuit_meets_the_optimality_conditions(monkeypatch):
 
 
 def test_chains_sample_the_posterior_found_by_quadrature():
-    """Two pixels have an atom each and a free constant, so only α₁ − α₂ = β₁ − β₂ feels the prior."""
+    """Two pixels have an atom each and a constant that is all but free, so only α₁ − α₂ = β₁ − β₂ feels the prior."""
     grid, likelihood, start, _ = setting((1, 2), fitted=1, brightness=3)
-    likelihood = replace(likelihood, weight=likelihood.weight * [1, 1, 1, 1, 0.2, 0, 0])
+    loose = replace(likelihood.indices[0], spread=1e3)
+    likelihood = replace(likelihood, weight=likelihood.weight * [1, 1, 1, 1, 0.2, 0, 0], indices=(loose,))
     axis = np.linspace(-4.8, -1.2, 1201)
     values = [np.full((2, 1), value) for value in axis]
     energy = np.array([likelihood.expand(b).chi2 + (likelihood.beyond_bounds(b)[:, 0] / WALL) ** 2 for b in values]) / 2

@@ -12,6 +12,7 @@ import linsep as ls
 from linsep.inference.indices import METHODS, pursuit, request
 from linsep.inference.indices.resolution import CommonResolution
 from linsep.operators import threads
+from linsep.simulate import planck_like
 from linsep.simulate.varying import varying_sky
 
 NAMES = ["dust", "synchrotron"]
@@ -168,11 +169,24 @@ def test_a_common_resolution_keeps_the_sky_and_carries_the_noise():
         ).bands()
 
     sky = common(signal)
-    seen = sky.weight.all(axis=1)
-    assert seen.mean() > 0.5
-    assert np.ptp(sky.data[seen], axis=1).max() < 0.02 * sky.data[seen].std()
+    height = np.abs(healpy.pix2vec(16, np.arange(sky.grid.size))[2])
+    clear, rim = height > 0.5, sky.weight.all(axis=1) & (height < 0.35)
+    assert np.ptp(sky.data[clear], axis=1).max() < 0.02 * sky.data[clear].std()
+    # Near a mask the bands disagree, and their errors must say so.
+    errors = 1 / (sky.weight[rim] * sky.overcount**0.5)
+    assert 0.2 < rms((sky.data[rim, 2] - sky.data[rim, 0]) / np.hypot(errors[:, 2], errors[:, 0])) < 1.5
     noisy = common(noise)
-    np.testing.assert_allclose((noisy.data * noisy.weight)[seen].std(axis=0) * noisy.overcount**0.5, 1, atol=0.12)
+    np.testing.assert_allclose((noisy.data * noisy.weight)[clear].std(axis=0) * noisy.overcount**0.5, 1, atol=0.12)
+
+
+def test_a_constant_index_is_found_through_planck_like_beams_grids_and_holes():
+    sky = planck_like(32)
+    *others, dust = sky.components
+    problem = ls.Problem(sky.bands, [*others, replace(dust, sed=replace(dust.sed, beta=1.7))])
+    result = problem.fit_indices("dust", method="global", tol=10)
+    error = result.error["dust"][0]
+    assert error < 0.03
+    assert result.beta["dust"][0] == pytest.approx(dust.sed.beta, abs=3 * error)
 
 
 def test_a_coarser_fit_on_request():

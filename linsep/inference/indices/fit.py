@@ -81,7 +81,7 @@ def fit_indices(
         tol,
         progress,
     )
-    found = _fit_maps(problem, names, options)
+    found = problem.groups.from_leader(_fit_maps(problem, names, options))  # ranks must agree to the last bit
     components = [
         replace(c, sed=with_index(c.sed, found["beta"][c.name])) if c.name in found["beta"] else c
         for c in problem.components

@@ -55,7 +55,7 @@ def pursue(
     # Where the emission is faint the first term vanishes, and the second keeps the index within its expected spread.
     floor = dictionary.peaks[:, None] / likelihood.spread
     penalty = np.maximum(THRESHOLD * np.sqrt(curvature), floor)
-    penalty[-1] = 0
+    penalty[-1] = floor[-1]  # the constant answers to the data, unless there are next to none
     coefficients = _lasso(likelihood, local, beta, start, dictionary, np.zeros_like(penalty), penalty)
     # Where it is bright the first term would outgrow any belief about the sky, and bias β by 2σ for nothing.
     for level in dictionary.levels[:-1]:

@@ -45,8 +45,7 @@ class Chain:
     ) -> None:
         self._likelihood, self._levels, self._rng = likelihood, levels, rng
         self.beta, self._coefficients, self._penalty = beta.T.copy(), peak.coefficients.T.copy(), peak.penalty.T.copy()
-        # With no data at all, the constant atom's step would be infinite.
-        self._curvature = (peak.curvature + 1 / likelihood.spread**2).T
+        self._curvature = peak.curvature.T
         self._stretch_width = np.full((len(self.beta), len(levels)), 0.1)
         self._forms = np.empty((likelihood.size, likelihood.columns.shape[1] + 1, likelihood.columns.shape[2]))
         self._energy = np.empty(likelihood.size)

@@ -97,7 +97,7 @@ def split_model(
 def check_overlap(likelihood: Likelihood, fwhm: float | None) -> None:
     amplitudes, indices = likelihood.columns.shape[1], len(likelihood.indices)
     if likelihood.spare_bands.max() < indices:
-        smoothed = "" if fwhm is None else f" and more than a beam of {fwhm:.4g}′ from any mask or edge"
+        smoothed = "" if fwhm is None else f" and clear of the masks and edges at the common beam of {fwhm:.4g}′"
         raise InputError(
             f"no pixel is observed in {amplitudes + indices} bands{smoothed}, which {amplitudes} amplitudes and "
             f"{indices} indices need; the bands must overlap"

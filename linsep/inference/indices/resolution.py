@@ -21,7 +21,7 @@ from .grids import Grid, PatchGrid, SphereGrid, halvings
 from .offsets import Nuisance
 
 NEGLIGIBLE = 1e-4  # the common beam ends where it falls below this
-LEAK = 0.01  # a pixel is dropped from a band if hidden pixels hold more of its kernel than this
+MOST_HIDDEN = 0.3  # a pixel is dropped from a band if hidden pixels hold more of its kernel than this
 NARROWEST = 2.0  # pixels of the coarsest band: a narrower beam would not die out before that band's last multipole
 PIXELS_PER_BEAM = 2
 
@@ -79,10 +79,12 @@ class CommonResolution:
         data, weight = np.empty((2, self.grid.size, len(self._observations)))
         overcount, templates = 1.0, []
         for number, band in enumerate(self._observations):
-            noise = band.noise
-            fixed = noise.templates.fixed if isinstance(noise, MarginalisedNoise) else []
+            noise, vectors = band.noise, [band.data()]
+            if isinstance(noise, MarginalisedNoise):
+                # This first guess at the offsets only has to be the same whatever offsets the band came with.
+                vectors = [noise.remove(vectors[0]), *noise.templates.fixed]
             inverse_variance = band.geometry.to_map(noise.weights[0]).astype(float)
-            maps = [band.geometry.to_map(vector[: band.geometry.pixels.size]) for vector in (band.data(), *fixed)]
+            maps = [band.geometry.to_map(vector[: band.geometry.pixels.size]) for vector in vectors]
             if self._needed:
                 maps, inverse_variance, repeats = self._smoothed(number, maps, inverse_variance)
                 overcount = max(overcount, repeats)
@@ -99,28 +101,36 @@ class CommonResolution:
         source, modes = self._observations[number].geometry, self._geometry.modes(self._lmax)
         target, beam = self._target[: modes.degrees], self._beams[number, : modes.degrees]
         transfer = np.divide(target, beam, out=np.zeros_like(target), where=target > 0)
-        analysis, synthesis = source.synthesis(self._lmax), self._geometry.synthesis(self._lmax)
+        own_synthesis, synthesis = source.synthesis(self._lmax), self._geometry.synthesis(self._lmax)
 
         def sampled(coefficients: np.ndarray, table: np.ndarray) -> np.ndarray:
             return self._sampling @ self._geometry.to_map(synthesis.apply(table[modes.degree] * coefficients)).ravel()
 
-        def spread(values: np.ndarray) -> np.ndarray:
+        def extended(values: np.ndarray) -> np.ndarray:
             return source.to_vector(values, "symmetric") if isinstance(source, Patch) else source.to_vector(values)
+
+        def averaged(vector: np.ndarray, table: np.ndarray) -> np.ndarray:
+            return sampled(source.pixel_area * own_synthesis.apply_adjoint(vector), table / table[0])
 
         # Holes are filled before smoothing, so that what leaks from them is the error of the filling and not the sky.
         seen = inverse_variance > 0
         pyramid = Pyramid(source.shape, len(halvings(grid_of(source))), seen)
-        smoothed = [sampled(source.analyse(spread(pyramid.fill(values)), self._lmax), transfer) for values in maps]
-        hidden = sampled(source.pixel_area * analysis.apply_adjoint(1 - source.to_vector(seen * 1.0)), transfer)
+        coefficients = [source.analyse(extended(pyramid.fill(values)), self._lmax) for values in maps]
 
-        # The variance is the noise's, averaged under the squared kernel, which for a Gaussian is √2 times narrower.
+        # The noise variance is averaged under the squared kernel, which for a Gaussian is √2 times narrower.
         variance = np.divide(1, inverse_variance, out=np.zeros(seen.shape), where=seen)
-        least, narrower = variance[seen].min(), np.sqrt(transfer / transfer[0])
+        least, gain = variance[seen].min(), np.sum(modes.multiplicity * transfer**2) / source.pixels.whole_size
         variance[~seen] = np.median(variance[seen])
-        mean = least + sampled(source.pixel_area * analysis.apply_adjoint(spread(variance - least)), narrower)
-        gain = np.sum(modes.multiplicity * transfer**2) / source.pixels.whole_size
-        weight = (np.abs(hidden) < LEAK * transfer[0]) / (gain * np.maximum(mean, least))
-        return smoothed, weight, transfer[0] ** 2 * self.grid.size / seen.size / gain
+        noise = gain * (least + np.maximum(averaged(extended(variance - least), np.sqrt(transfer)), 0))
+
+        # The filling is wrong by about as much as the smoothing changes the observed pixels nearby.
+        hidden = np.abs(averaged(1 - source.to_vector(seen * 1.0), transfer))
+        blurred = source.to_map(own_synthesis.apply((transfer / transfer[0])[modes.degree] * coefficients[0]))
+        contrast = np.abs(averaged(source.to_vector(seen * (maps[0] - blurred) ** 2), transfer))
+        leak = (hidden * transfer[0]) ** 2 * contrast / (1 - np.minimum(hidden, MOST_HIDDEN))
+
+        repeats = transfer[0] ** 2 * self.grid.size / seen.size / gain
+        return [sampled(values, transfer) for values in coefficients], (hidden < MOST_HIDDEN) / (noise + leak), repeats
 
     def _nuisance(self, templates: list[list[np.ndarray]]) -> Nuisance | None:
         """Smoothing leaves a monopole and a dipole what they are, so they are drawn on the grid of the fit."""

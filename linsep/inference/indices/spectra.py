@@ -68,7 +68,8 @@ def mixing_columns(
 
 
 def with_index(sed: Any, beta: float | np.ndarray) -> SED:
-    return replace(sed, beta=beta)
+    """A constant map becomes a number, which is quicker to solve with."""
+    return replace(sed, beta=beta if np.ptp(beta) else float(np.max(beta)))
 
 
 def _at_mean_index(sed: Any) -> SED:
