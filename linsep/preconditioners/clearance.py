@@ -17,7 +17,7 @@ from .grids import RESOLVED, grid_for, pixel_width
 
 NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;
 NEIGHBOURS = np.array([0.3, 0.06] * 4, np.float32)  # the rest of it comes from the pixels at edges and corners.
-DEPTH_POWER_FAR, DEPTH_POWER_NEAR = 0.2, 0.5  # deeper data crowd more, and most at close range
+DEPTH_POWER_FAR, DEPTH_POWER_NEAR = 0.35, 0.5  # deeper data crowd more, and most at close range
 SATURATION = 2.0
 RINGING = 1e-3
 

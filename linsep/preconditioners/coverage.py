@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
@@ -85,7 +86,7 @@ class Coverage:
         self.views = [view for view in views if view.typical]
         self._lowest_ell = lowest_ell
         self._regions: dict[frozenset[View], Region | None] = {}
-        self._gaps: list[Gap] | None = None
+        self.resample = Resampler()
 
     def in_order(self, views: Iterable[View]) -> list[View]:
         return sorted(views, key=self.views.index)
@@ -93,23 +94,22 @@ class Coverage:
     def of_kind(self, stokes: str) -> frozenset[View]:
         return frozenset(view for view in self.views if view.stokes == stokes)
 
-    def gaps(self, resample: Resampler) -> list[Gap]:
+    @cached_property
+    def gaps(self) -> list[Gap]:
         """The largest parts of the sky that some views miss and others of the same kind see."""
-        if self._gaps is None:
-            found = [gap for stokes in ("I", "QU") for gap in _census(self.in_order(self.of_kind(stokes)), resample)]
-            self._gaps = sorted(found, key=lambda gap: -gap.area)[:MOST_GAPS]
-        return self._gaps
+        found = [gap for stokes in ("I", "QU") for gap in _census(self.in_order(self.of_kind(stokes)), self.resample)]
+        return sorted(found, key=lambda gap: -gap.area)[:MOST_GAPS]
 
-    def region(self, lost: frozenset[View], resample: Resampler) -> Region | None:
+    def region(self, lost: frozenset[View]) -> Region | None:
         """Where all of `lost` are hidden, if anywhere."""
         if lost not in self._regions:
-            self._regions[lost] = self._find_region(self.in_order(lost), resample)
+            self._regions[lost] = self._find_region(self.in_order(lost))
         return self._regions[lost]
 
-    def _find_region(self, views: list[View], resample: Resampler) -> Region | None:
+    def _find_region(self, views: list[View]) -> Region | None:
         if not all(view.hides_any for view in views):
             return None
-        grid = finest_grid(views)
+        grid, resample = finest_grid(views), self.resample
         finest = [view for view in views if view.grid.pixel_area == grid.pixel_area]
         hidden = finest[0].hidden.copy()
         for view in finest[1:]:

@@ -3,19 +3,20 @@
 import numpy as np
 
 from .coverage import Coverage, View
-from .grids import Resampler
 from .uniform import UniformModel
 
 TOLERATED = 5.0  # by this factor the variance in a gap may pass what the chosen corrections give it
 MOST_CORRECTIONS = 12
 
 
-def choose_gaps(model: UniformModel, coverage: Coverage, resample: Resampler) -> list[frozenset[View]]:
+def choose_gaps(model: UniformModel, coverage: Coverage) -> list[frozenset[View]]:
     """Greedily, the sets of lost views whose gaps hold the most modes that nothing else corrects.
 
     A correction also acts in every gap that has lost those views and more.
     """
-    gaps = coverage.gaps(resample)
+    gaps = coverage.gaps
+    if not gaps:
+        return []
     degrees = np.unique(np.geomspace(1, len(model.ell), 24).round().astype(int)) - 1
     posterior = model.without((), degrees)
     norm = np.sqrt(np.einsum("lii->li", posterior))
@@ -25,7 +26,7 @@ def choose_gaps(model: UniformModel, coverage: Coverage, resample: Resampler) ->
     gains = {gap.lost: (model.without(gap.lost, degrees) - posterior) / scale for gap in gaps}
     base = posterior / scale + dead
     chosen: list[frozenset[View]] = []
-    while gaps and len(chosen) < MOST_CORRECTIONS:
+    while len(chosen) < MOST_CORRECTIONS:
         scores = []
         for gap in gaps:
             covered = base + sum(gains[lost] for lost in chosen if lost <= gap.lost)

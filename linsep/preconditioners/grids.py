@@ -4,8 +4,10 @@ import numpy as np
 
 from ..operators.base import Linear
 from ..operators.geometry import Geometry
+from ..operators.spaces import Space
 
 RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
+LARGEST_KEPT = 4_000_000  # pixels
 
 
 def pixel_width(grid: Geometry) -> float:
@@ -23,14 +25,20 @@ class Resampler:
     """Takes maps from one grid to another, in single precision. It keeps the pixel numbers that it has worked out."""
 
     def __init__(self) -> None:
-        self._steps: dict[tuple[str, str], Linear] = {}
+        self._steps: dict[tuple[Space, Space], Linear] = {}
 
     def __call__(self, x: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:
-        while source.pixels.label != target.pixels.label:
+        while source.pixels != target.pixels:
             halved = source.halved
             step = halved if source.pixel_area < halved.pixel_area < 0.999 * target.pixel_area else target
-            key = source.pixels.label, step.pixels.label
+            key = source.pixels, step.pixels
             if key not in self._steps:
                 self._steps[key] = source.resampler(step)
             x, source = self._steps[key](x), step
         return x.astype(np.float32, copy=False)
+
+    def release(self) -> None:
+        """Free the memory that large grids hold."""
+        for key in list(self._steps):
+            if max(space.whole_size for space in key) > LARGEST_KEPT:
+                del self._steps[key]

@@ -15,29 +15,32 @@ from ..operators.geometry import Geometry
 from ..operators.harmonic import PerDegree
 from ..operators.spaces import ProductSpace
 from ..system import HarmonicSystem
-from .channels import Channel, find_channels
+from .channels import NO_SIGNAL, Channel, find_channels
 from .conditioning import Conditioned
 from .coverage import Coverage, Region, View, finest_grid, mean_depth
 from .gaps import choose_gaps
-from .grids import Resampler, grid_for
+from .grids import grid_for
 from .uniform import UniformModel
 from .windows import WINDOWED_SIGNAL, Masked, Windows
 
-WEIGHTED_SIGNAL = 0.03  # weaker modes do not feel uneven noise, and G alone serves them
+WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serves them
 GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
-WHITE = 2.0  # the variance, in units of the noise, that a hidden pixel gains besides the windowed prior
+# The variance, in units of the noise, that a hidden pixel gains besides the windowed prior. It grows as the root of
+# the signal-to-noise at lmax, where that is above one.
+WHITE = 2.0
 SINGLE_PRECISION_SIGNAL = 1e13  # past this total signal-to-noise, single precision's rounding leaks into the data
 
 
 def harmonic_preconditioner(system: HarmonicSystem, coverage: Coverage, *, masks: bool = True) -> Operator:
     """M. Without `masks` it is the pseudo-inverse alone, as if the hidden pixels had typical weight."""
-    model, resample = UniformModel(system, coverage), Resampler()
+    model = UniformModel(system, coverage)
     kinds = [views for stokes in ("I", "QU") if (views := coverage.of_kind(stokes))]
-    builder = _Builder(model, coverage, resample, masks)
+    builder = _Builder(model, coverage, masks)
     table = model.posterior.copy()
     table[:2] += model.unpinned
     terms = [builder.term(kinds, table)]
-    terms += [builder.term([lost], None) for lost in (choose_gaps(model, coverage, resample) if masks else ())]
+    terms += [builder.term([lost], None) for lost in (choose_gaps(model, coverage) if masks else ())]
+    coverage.resample.release()
     total: Operator = PerDegree(table, system.space)
     for term in filter(None, terms):
         total = term + total
@@ -45,8 +48,8 @@ def harmonic_preconditioner(system: HarmonicSystem, coverage: Coverage, *, masks
 
 
 class _Builder:
-    def __init__(self, model: UniformModel, coverage: Coverage, resample: Resampler, masks: bool) -> None:
-        self.model, self.coverage, self.resample, self.masks = model, coverage, resample, masks
+    def __init__(self, model: UniformModel, coverage: Coverage, masks: bool) -> None:
+        self.model, self.coverage, self.resample, self.masks = model, coverage, coverage.resample, masks
 
     def term(self, groups: Sequence[frozenset[View]], table: np.ndarray | None) -> Operator | None:
         """The correction for the loss of these groups of views, each where all of its views are hidden.
@@ -69,7 +72,7 @@ class _Builder:
             min(max(c.reach(end), int(2 * model.lowest_ell)), g.lmax) for c, g in zip(channels, finest, strict=True)
         ]
         grids = [grid_for(grid, lmax) for grid, lmax in zip(finest, ends, strict=True)]
-        regions = [self.coverage.region(frozenset(c.views), self.resample) if self.masks else None for c in channels]
+        regions = [self.coverage.region(frozenset(c.views)) if self.masks else None for c in channels]
         noise = [self._noise(*item, weighted) for item in zip(channels, grids, regions, strict=True)]
         loading = np.concatenate(
             [c.loading * (model.ell <= lmax)[:, None, None] for c, lmax in zip(channels, ends, strict=True)], axis=2
@@ -105,7 +108,8 @@ class _Builder:
             hidden, coarse = self.resample(region.clearance > 0, region.grid, grid), grid.halved.halved
             weight, seen = (self.resample(x, grid, coarse) + 0.02 for x in (depth * (1 - hidden), 1 - hidden))
             around = self.resample(np.minimum(seen / weight, 3), coarse, grid)
-            noise += hidden * ((weighted + WHITE) * around - noise)
+            white = WHITE * max(channel.signal[channel.signal > NO_SIGNAL][-1], 1) ** 0.5
+            noise += hidden * (np.float32(weighted + white) * around - noise)
         noise *= grid.pixel_area
         return noise
 

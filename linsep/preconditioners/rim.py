@@ -10,7 +10,8 @@ from .channels import NO_SIGNAL, Channel
 CELLS, HIDDEN_CELLS = 128, 96
 LEAST_PHASE = 0.05  # radians of the wave per cell, so that the hidden cells span the whole fade
 # Wide beams carry a hidden wave across the rim. The weaker components absorb some of that, and this much is left.
-SPILL = 0.5
+SPILL = 0.25
+LONGEST_WAVE = 0.4  # the beams are taken at this share of the wavenumber, since a level holds longer waves too
 
 
 @cache
@@ -36,10 +37,11 @@ class RimModel:
     def fade(self, wavenumber: float, distances: np.ndarray) -> np.ndarray:
         """The share of a wave from the prior that the data cannot predict: K⁻¹C⁻¹ applied to a constant."""
         hidden, overlap = _cosines()
-        ell = np.hypot(np.pi * np.arange(CELLS) / (CELLS * 2 * distances[0]), wavenumber)
+        across = np.pi * np.arange(CELLS) / (CELLS * 2 * distances[0])
+        ell, longest = np.hypot(across, wavenumber), np.hypot(across, LONGEST_WAVE * wavenumber)
         count = max(np.count_nonzero(ell <= self._ell[-1]), 4)
         signal = np.interp(ell[:count], self._ell, self._signal)
-        mix = np.column_stack([np.interp(ell[:count], self._ell, column) for column in self._mix.T])
+        mix = np.column_stack([np.interp(longest[:count], self._ell, column) for column in self._mix.T])
         local = mix.sum(axis=0)
         local = np.outer(mix @ local, local) / (local @ local)
         mix = local + SPILL * (mix - local)

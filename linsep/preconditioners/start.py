@@ -19,7 +19,7 @@ from .uniform import UniformModel
 
 def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.ndarray]) -> np.ndarray:
     """`data` holds one vector per band, and they are taken one at a time."""
-    resample, stacked = Resampler(), system.band_space.zeros()
+    resample, stacked = coverage.resample, system.band_space.zeros()
     parts = system.band_space.split(stacked)
     for band, (observation, vector) in enumerate(zip(system.observations, data, strict=True)):
         if isinstance(observation.noise, MarginalisedNoise):
@@ -36,6 +36,7 @@ def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.n
         del vector, rows
         maps *= grid.quadrature()
         parts[band][:] = grid.synthesis(system.band_lmax[band], stokes).apply_adjoint(maps.reshape(-1))
+    resample.release()
     b = system.mixing.apply_adjoint(stacked)
     if system.mean is not None:
         system.prior.operator.add_to(b, system.mean)

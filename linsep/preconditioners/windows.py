@@ -19,15 +19,16 @@ from ..operators.spaces import ProductSpace
 from .channels import Channel
 from .clearance import look_up
 from .coverage import Region
-from .grids import Resampler, grid_for, pixel_width
+from .grids import RESOLVED, Resampler, grid_for, pixel_width
 from .rim import RimModel
 
-WINDOWED_SIGNAL = 0.5  # weaker modes are left to the white term
-TOP = 0.6  # the first level's multipole, over the last windowed one
+WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
+TOP = 0.7  # the first level's multipole, over the last windowed one
 RATIO = 4.0  # between the multipoles of two levels
-BLEND = 1.5  # levels overlap by this factor in l on either side of their border
+BLEND = 1.8  # levels overlap by this factor in l on either side of their border
 HEADROOM = 3.4  # a level's lmax over its multipole
-SHIFT = 1.2  # a level's window is that of a wave this much shorter than its own
+TRIM = 0.8  # that may be cut to this share, if a coarser grid will then do
+SHIFT = 1.1  # a level's window is that of a wave this much shorter than its own
 
 
 @dataclass(frozen=True)
@@ -102,7 +103,9 @@ class Windows:
         inner: Operator | None = None
         for level, (upper, lower) in reversed(list(enumerate(pairwise(below)))):
             end = max(int(HEADROOM * self._levels[level]), self._least_lmax)
-            ends = [min(lmax, end) for lmax in self.lmax]
+            grids = [grid_for(m.grid, TRIM * end) for m in masked]
+            limits = [end if level == 0 else min(end, int(RESOLVED / pixel_width(grid))) for grid in grids]
+            ends = [min(lmax, limit) for lmax, limit in zip(self.lmax, limits, strict=True)]
             space = ProductSpace(m.grid.fields(n, m.channel.stokes) for m, n in zip(masked, ends, strict=True))
             degrees = masked[0].grid.modes(max(ends)).degrees
             total: Operator = PerDegree(signal[:degrees] * (upper - lower)[:degrees, None, None], space)

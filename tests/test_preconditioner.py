@@ -1,0 +1,176 @@
+"""The preconditioner for harmonic unknowns as a whole: its matrix, and the iterations that it needs."""
+
+from dataclasses import replace
+
+import healpy as hp
+import numpy as np
+import pytest
+from dense import ragged_mask, red_spectrum, sphere_sky
+
+import linsep as ls
+from linsep.simulate import draw_sky, planck_like, planck_like_mask
+
+NSIDE = 32
+X, Y, Z = hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))
+
+
+def with_low_modes(components, value, count=2):
+    spectra = [np.where(np.arange(len(c.prior.cl)) < count, value, c.prior.cl) for c in components]
+    return [replace(c, prior=ls.HarmonicPrior(cl)) for c, cl in zip(components, spectra, strict=True)]
+
+
+def small_sphere():
+    return sphere_sky(noise=0.01)
+
+
+def small_dead_dipole():
+    bands, components = small_sphere()
+    return bands, with_low_modes(components, 0.0)
+
+
+def small_free_dipole():
+    bands, components = small_sphere()
+    return bands, with_low_modes(components, np.inf)
+
+
+def small_gap():
+    bands, components = small_sphere()
+    cap = hp.pix2vec(8, np.arange(768))[1] < 0.3
+    return [*bands[:2], replace(bands[2], mask=bands[2].mask & cap)], components
+
+
+def small_polarised():
+    rng, cl = np.random.default_rng(0), red_spectrum(10)
+    band = ls.Band(frequency=100.0, data=np.zeros((3, 768)), variance=0.1, mask=ragged_mask(8, rng), fwhm=600.0)
+    return [band], [ls.Component("cmb", sed=[1.0], prior=ls.HarmonicPrior(np.outer([1, 0.3, 0.1, 0.2], cl)))]
+
+
+def patch(shape=(48, 60), fwhm=6.0):
+    y, x = np.indices(shape) / shape[0]
+    mask, variance = np.abs(y - 0.5 - 0.05 * np.sin(9 * x)) > 0.12, np.exp(0.7 * np.sin(5 * x) * np.cos(4 * y))
+    bands = [
+        ls.Band(frequency=ghz, data=0 * x, variance=variance, mask=mask, fwhm=fwhm * 100 / ghz or None, pixel_size=2.0)
+        for ghz in (100.0, 143.0, 217.0)
+    ]
+    cl = 1e-6 * (np.maximum(np.arange(8000.0), 30) / 3500) ** -3
+    seds = {"cmb": [1.0, 1.0, 1.0], "dust": [0.3, 1.0, 3.0]}
+    return bands, [ls.Component(name, sed=sed, prior=ls.HarmonicPrior(cl)) for name, sed in seds.items()]
+
+
+def small_patch():
+    return patch((8, 9))
+
+
+SMALL = [small_sphere, small_dead_dipole, small_free_dipole, small_gap, small_polarised, small_patch]
+
+
+@pytest.mark.parametrize(
+    ("sky", "kind"), [*((sky, "auto") for sky in SMALL), (small_sphere, "pseudo_inverse"), (small_sphere, "blocks")]
+)
+def test_is_symmetric_positive_and_zero_on_dead_modes(sky, kind):
+    problem = ls.Problem(*sky(), preconditioner=kind)
+    system, solver = problem.system, problem.solver
+    live = system.restrict(np.ones(system.space.size)) > 0
+    inverse = solver.preconditioner.dense()
+    assert not inverse[~live].any()
+    assert not inverse[:, ~live].any()
+    root = np.linalg.cholesky(system.matrix.dense()[live][:, live])
+    product = root.T @ inverse[live][:, live] @ root
+    np.testing.assert_allclose(product, product.T, atol=1e-3)
+    values = np.linalg.eigvalsh(product)
+    assert values[0] > (0.01 if kind == "auto" else solver.lowest)
+    assert values[-1] < 100
+
+
+def iterations(bands, components, **options):
+    return ls.Problem(draw_sky(bands, components, 1).bands, components, **options).solve().iterations
+
+
+@pytest.mark.parametrize(
+    ("case", "most"),
+    [("single", 20), ("planck", 30), ("fullsky", 10), ("partial", 25), ("nested", 35), ("ground", 30), ("deep", 130)],
+)
+def test_iterations_on_planck_like_skies(case, most):
+    sky = planck_like(NSIDE, case)
+    assert ls.Problem(sky.bands, sky.components).solve().iterations <= most
+
+
+def test_polarisation_costs_no_more_iterations():
+    sky = planck_like(NSIDE, polarized=True, stokes_covariance=True)
+    assert ls.Problem(sky.bands, sky.components).solve().iterations <= 30
+
+
+@pytest.mark.parametrize(("value", "count"), [(0.0, 2), (np.inf, 2), (np.inf, 4), (1e14, 2)])
+def test_lowest_modes_may_be_dead_free_or_wide(value, count):
+    sky = planck_like(NSIDE)
+    drawn = draw_sky(sky.bands, with_low_modes(sky.components, 0.0, count), 1)
+    assert ls.Problem(drawn.bands, with_low_modes(sky.components, value, count)).solve().iterations <= 45
+
+
+@pytest.mark.parametrize("offsets", [(True,) * 9, (False, True, True) * 3])
+def test_offsets_cost_no_more_iterations(offsets):
+    sky = planck_like(NSIDE)
+    bands = [replace(band, offsets=fit) for band, fit in zip(sky.bands, offsets, strict=True)]
+    assert ls.Problem(bands, sky.components).solve().iterations <= 30
+
+
+def test_every_band_with_its_own_mask():
+    sky = planck_like(NSIDE)
+    bands = []
+    for index, band in enumerate(sky.bands):
+        x, y, _ = hp.pix2vec(hp.get_nside(band.data), np.arange(band.data.size))
+        bands.append(replace(band, mask=band.mask & (np.cos(0.7 * index) * x + np.sin(0.7 * index) * y < 0.6)))
+    assert ls.Problem(bands, sky.components).solve().iterations <= 60
+
+
+HARD = {
+    "steep prior": ({}, {"slope": -4.0}, 25),
+    "both poles": ({"mask": np.abs(Z) < 0.6}, {"slope": -4.0}, 25),
+    "three percent": ({"mask": X > 0.94}, {}, 15),
+    "no beam": ({"fwhm": None}, {"signal": 10.0}, 30),
+    "islands": ({"mask": (np.abs(Z) > 0.5) | (np.arange(Z.size) % 997 == 0)}, {}, 30),
+    "shallow tier": ({"variance": np.where(X > 0.6, 1e3, 1)}, {}, 25),
+}
+
+
+def one_spectrum(slope=-3.0, signal=1.0):
+    return red_spectrum(2 * NSIDE, signal * hp.nside2pixarea(NSIDE) * (2 * NSIDE) ** -slope, slope)
+
+
+@pytest.mark.parametrize("name", HARD)
+def test_iterations_on_hard_single_bands(name):
+    band, spectrum, most = HARD[name]
+    band = {"variance": 1.0, "mask": planck_like_mask(NSIDE), "fwhm": 300.0, **band}
+    component = ls.Component("sky", sed=[1.0], prior=ls.HarmonicPrior(one_spectrum(**spectrum)))
+    assert iterations([ls.Band(frequency=100.0, data=0 * Z, **band)], [component]) <= most
+
+
+def test_spin_two_across_the_poles():
+    band = ls.Band(frequency=100.0, data=np.zeros((2, Z.size)), variance=1.0, mask=np.abs(Z) < 0.6, fwhm=300.0)
+    prior = ls.HarmonicPrior(np.outer([0, 1, 0.5, 0], one_spectrum()))
+    assert iterations([band], [ls.Component("sky", sed=[1.0], prior=prior)]) <= 20
+
+
+@pytest.mark.parametrize("fwhm", [6.0, 0.0])
+def test_iterations_on_a_patch(fwhm):
+    assert iterations(*patch(fwhm=fwhm)) <= 25
+
+
+def test_the_first_guess_is_within_a_few_sigma_per_mode():
+    sky = planck_like(NSIDE)
+    problem = ls.Problem(sky.bands, sky.components)
+    system = problem.system
+    start = problem.solver_for.start(system, (observation.data() for observation in system.observations))
+    best = problem.solve().x
+    miss = best - start
+    assert miss @ (system.matrix @ miss) < 10 * system.space.size < 0.01 * best @ (system.matrix @ best)
+
+
+def test_another_prior_shares_the_work_on_masks():
+    bands, components = small_sphere()
+    first = ls.Problem(bands, components)
+    first.solve()
+    kept = dict(first.solver_for.cache)
+    second = first.with_components([replace(c, prior=ls.HarmonicPrior(c.prior.cl, theta=3.0)) for c in components])
+    assert second.solve().converged
+    assert second.solver_for.cache == kept

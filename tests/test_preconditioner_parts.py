@@ -1,0 +1,118 @@
+"""The parts of the preconditioner for harmonic unknowns, against closed forms and dense matrices."""
+
+from dataclasses import replace
+
+import healpy as hp
+import numpy as np
+import pytest
+import scipy.special
+from dense import sphere_sky
+
+import linsep as ls
+from linsep.operators.base import FromFunctions
+from linsep.operators.healpix import Healpix
+from linsep.operators.patch import Patch
+from linsep.preconditioners.channels import Channel, find_channels
+from linsep.preconditioners.clearance import clearance
+from linsep.preconditioners.conditioning import Conditioned
+from linsep.preconditioners.coverage import Coverage
+from linsep.preconditioners.gaps import choose_gaps
+from linsep.preconditioners.grids import Resampler, grid_for, pixel_width
+from linsep.preconditioners.rim import RimModel
+from linsep.preconditioners.uniform import UniformModel
+from linsep.simulate import planck_like
+
+
+@pytest.mark.parametrize("nside", [4, 8, 16, 32])
+def test_resampling_is_ud_grade(nside):
+    x = np.random.default_rng(0).normal(size=12 * 16**2)
+    np.testing.assert_allclose(Resampler()(x, Healpix(16), Healpix(nside)), hp.ud_grade(x, nside), atol=1e-6)
+
+
+def test_resampling_between_any_nsides_keeps_a_smooth_map():
+    fine, coarse = (hp.pix2vec(nside, np.arange(12 * nside**2))[0] for nside in (50, 11))
+    np.testing.assert_allclose(Resampler()(fine, Healpix(50), Healpix(11)), coarse, atol=pixel_width(Healpix(11)))
+
+
+def test_ring_weights_integrate_a_constant():
+    grid = Healpix(32)
+    transform = grid.synthesis(64)
+    plain, weighted = (
+        np.abs(transform.apply_adjoint(np.ones(grid.pixels.size) * weights)[1:65]).max()
+        for weights in (grid.pixel_area, grid.quadrature())
+    )
+    assert weighted < 1e-2 * plain
+
+
+def test_a_coarse_patch_has_the_same_modes():
+    grid, lmax = Patch((45, 64), 2.0), 800
+    coarse = grid_for(grid, lmax)
+    assert coarse.pixels.size < grid.pixels.size / 8
+    x = grid.modes(lmax).normal(np.random.default_rng(0))
+    transform = coarse.synthesis(lmax)
+    np.testing.assert_allclose(coarse.pixel_area * transform.apply_adjoint(transform.apply(x)), x, atol=1e-12)
+    averaged = Resampler()(grid.synthesis(lmax).apply(x), grid, coarse)
+    assert np.corrcoef(averaged, transform.apply(x))[0, 1] > 0.97
+
+
+def test_clearance_is_the_distance_from_a_straight_rim():
+    grid = Patch((128, 128), 1.0)
+    row = np.arange(128).repeat(128)
+    found = clearance(grid, row >= 40, np.ones(row.size, np.float32), grid.modes(grid.lmax).ell[1])
+    assert not found[row < 40].any()
+    near = (row >= 40) & (row < 60)
+    np.testing.assert_allclose(found[near] / pixel_width(grid), row[near] - 39.5, rtol=0.1)
+
+
+@pytest.mark.parametrize("radius", [4, 12])
+def test_clearance_is_half_the_radius_of_a_round_hole(radius):
+    grid = Healpix(64)
+    hidden = hp.pix2vec(64, np.arange(grid.pixels.size))[0] > np.cos(radius * pixel_width(grid))
+    found = clearance(grid, hidden, np.ones(hidden.size, np.float32), 1.0)
+    assert found.max() / pixel_width(grid) == pytest.approx(radius / 2, rel=0.3)
+
+
+@pytest.mark.parametrize("slope", [2.0, 3.0])
+def test_a_power_law_fades_as_the_incomplete_gamma_function(slope):
+    ell = np.arange(4000.0)
+    rim = RimModel(Channel([], ell, np.ones((ell.size, 1)), np.empty(0), (np.maximum(ell, 1) / 3000) ** -slope), 1e-3)
+    distances = rim.distances(50.0)
+    np.testing.assert_allclose(rim.fade(50.0, distances), scipy.special.gammainc(slope / 2, 50 * distances), atol=0.04)
+
+
+def model_of(bands, components):
+    system = ls.Problem(bands, components).system
+    coverage = Coverage(system.observations, 1.0)
+    return UniformModel(system, coverage), coverage
+
+
+def test_channels_carry_all_the_information():
+    model, coverage = model_of(*sphere_sky())
+    channels = find_channels(model, coverage.views, model.without(coverage.views))
+    loading = np.concatenate([channel.loading for channel in channels], axis=2)
+    np.testing.assert_allclose(loading @ loading.mT, model.response.mT @ model.response, atol=1e-9)
+
+
+@pytest.mark.parametrize(
+    ("case", "found"),
+    [("planck", []), ("partial", [tuple(range(7))]), ("nested", [(0,), (0, 1), (0, 1, 2)])],
+)
+def test_gaps_are_found_and_rims_on_unequal_grids_make_none(case, found):
+    sky = planck_like(64, case)
+    model, coverage = model_of(sky.bands, sky.components)
+    gaps = {gap.lost: tuple(sorted(view.band for view in gap.lost)) for gap in coverage.gaps}
+    assert sorted(gaps.values()) == found
+    assert bool(choose_gaps(model, coverage)) == bool(found)
+
+
+def test_conditioning_inverts_the_matrix_without_the_fixed_modes():
+    bands, components = sphere_sky()
+    whole = ls.Problem(bands, components).system
+    spectra = [c.prior.cl * (np.arange(len(c.prior.cl)) >= start) for c, start in zip(components, (2, 1), strict=True)]
+    fixed = [replace(c, prior=ls.HarmonicPrior(cl)) for c, cl in zip(components, spectra, strict=True)]
+    system = ls.Problem(bands, fixed).system
+    covariance = np.linalg.inv(whole.matrix.dense())
+    operator = FromFunctions(whole.space, whole.space, lambda x: covariance @ x)
+    conditioned = Conditioned(operator, whole.prior.live & ~system.prior.live, system.prior)
+    x = system.restrict(system.space.normal(np.random.default_rng(0)))
+    np.testing.assert_allclose(conditioned @ (system.matrix @ x), x, atol=1e-4)
