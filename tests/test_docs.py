@@ -22,7 +22,10 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-@pytest.mark.parametrize("name", ["solving", "templates", "polarisation", "operators", "laplacian-prior"])
+@pytest.mark.parametrize(
+    "name",
+    ["solving", "templates", "polarisation", "operators", "laplacian-prior", "varying-spectra", "maximum-entropy"],
+)
 def test_examples(name):
     text, variables = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8"), {}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
