@@ -96,6 +96,7 @@ def test_a_patch_keeps_its_place_on_the_sky(tmp_path, no_figures, method):
     np.testing.assert_allclose(image, ls.Problem(bands, components).solve(tol=1e-5).map("cmb"), atol=1e-3)
     assert WCS(header).wcs_pix2world(11, 8, 0) == pytest.approx([120, 40])
     assert (header["BUNIT"], header["METHOD"]) == ("uK_CMB", method)
+    assert summary(tmp_path / "run-results")["pixels_by_rank"] == [12, 0, 18 * 24 - 12]
     assert ("pixels are undetermined" in output) == (method == "svd")
 
 

@@ -82,6 +82,20 @@ def test_every_key_is_in_the_manual():
     assert [key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}\b", page)] == []
 
 
+def test_the_manuals_ten_line_run_file_is_complete(tmp_path):
+    page = (Path(__file__).parents[1] / "docs" / "run-file.md").read_text(encoding="utf-8")
+    text, band, component = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
+    assert len(text.splitlines()) == 10
+    sky = np.random.default_rng(0).normal(0, 0.05, 192)
+    hp.write_map(tmp_path / "mask.fits", np.ones(48), dtype=np.uint8)
+    for name in re.findall(r'"(wmap_\w+.fits)"', text):
+        hp.write_map(tmp_path / name, [sky, 0 * sky + 900], column_names=["TEMPERATURE", "N_OBS"], column_units="mK")
+    (tmp_path / "run.toml").write_text(text)
+    assert linsep("check", tmp_path / "run.toml").count("learnt by evidence") == 2
+    (tmp_path / "run.toml").write_text(band + component)
+    assert read_run_file(tmp_path / "run.toml").settings.components["synchrotron"].template.correlation == 0.9
+
+
 def test_a_band_overrides_the_shared_keys_and_paths_follow_the_file(tmp_path, monkeypatch):
     (tmp_path / "data").mkdir()
     _, settings = sphere_run(tmp_path / "data")

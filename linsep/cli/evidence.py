@@ -27,6 +27,8 @@ if TYPE_CHECKING:
 def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_evidence: bool | None) -> None:
     options = job.settings.evidence.changed({"noise": noise, "log_evidence": log_evidence})
     wanted = _what_to_fit(job, choices)
+    if options.log_evidence and any(section.prior == "entropy" for section in job.settings.components.values()):
+        raise InputError("ln Z needs Gaussian priors, and an entropy prior is not one. Leave out `log_evidence`.")
     results = Results(job, "evidence", fits_priors=True)
     with results.pending():
         fit = _maximize(job, results, wanted, options.noise)

@@ -67,10 +67,12 @@ class Job:
     def model_tables(self, problem: Problem) -> list[Table]:
         """What was understood."""
         units = {name: assemble.band_unit(self.run, name) for name in self.settings.bands}
+        differs = any(component.polarized_sed is not None for component in problem.components)
         return [
             tables.bands_table(problem, units),
             tables.components_table(problem, self.learnt),
             tables.mixing_table(problem),
+            *([tables.mixing_table(problem, polarized=True)] if differs else []),
         ]
 
     def announce_cost(self) -> None:

@@ -96,6 +96,7 @@ class Record:
             "warnings": self._job.terminal.warnings,
             "unknowns": solution.system.space.whole_size,
             "undetermined": solution.undetermined,
+            "pixels_by_rank": None if solution.rank is None else np.bincount(solution.rank.ravel()),
             "components": components,
             "bands": bands,
             "history": solution.history,

@@ -20,6 +20,7 @@ from ..io.fits_output import Cards
 from ..io.output import OutputFolder
 from ..model.band import STOKES_BY_ROWS
 from ..model.component import Component
+from ..model.priors import EntropyPrior
 from ..report import page, plots, tables, verdict
 from ..report.page import Section
 from ..report.preview import Power, preview
@@ -142,6 +143,8 @@ class Results:
             residuals.tables.append(tables.fit_table(fits, [name for name in fits if verdict.fits_badly(fits[name])]))
             if amplitudes:
                 residuals.tables.append(tables.amplitudes_table(amplitudes, errors))
+            if solution.rank is not None:
+                residuals.tables.append(tables.rank_table(solution.rank))
             fit = verdict.judge_bands(fits, solution.system.space.whole_size)
             findings = [fit, *cautions, *self.findings, *_convergence_findings(solution)]
             model = Section("Model", tables=self.job.model_tables(solution.problem), listing=self.job.run.text)
@@ -183,15 +186,19 @@ class Results:
             if options.inverse_filtered:
                 self._write_alm(solution, component, "filtered-alm", solution.inverse_filtered(name), "")
             power = Power.of(solution, name)
-            cautions.append(verdict.judge_prior(name, power))
+            # A prior with a mean holds only the scatter about it, and an entropy prior has no fixed power.
+            has_mean = component.mean is not None or component.template is not None
+            if not has_mean and not isinstance(component.prior, EntropyPrior):
+                cautions.append(verdict.judge_prior(name, power))
             if self.folder is not None:
+                caption += " (the prior is the scatter about its mean)" * has_mean
                 spectra.show(caption, plots.spectrum_figure(power, component.unit))
         return maps, spectra, [caution for caution in cautions if caution is not None]
 
     def _residuals(self, solution: Solution) -> Section:
         section = Section("Residuals", "Each band's data less the model. A good fit leaves only noise.")
         for band in solution.problem.bands:
-            values, fit = solution.residual(band.label, root=0), solution.chi_squared[band.label]
+            fit, values = solution.chi_squared[band.label], solution.residual(band.label, root=0)
             if self.folder is None:
                 continue
             if self._options.residuals:
@@ -206,6 +213,7 @@ class Results:
                 }
                 self._write(f"{self._record.band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
             self._show(section, band.label, values, "uK_CMB")
+            del values
         return section
 
     @property

@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ..system.mixing import mixing_matrix
 
 if TYPE_CHECKING:
     from ..model.band import Band
@@ -79,13 +80,13 @@ def components_table(problem: Problem, learnt: Sequence[str] = ()) -> Table:
     return Table("Components", ("component", "SED", "amplitude", "Stokes", "lmax", "prior"), rows)
 
 
-def mixing_table(problem: Problem) -> Table:
+def mixing_table(problem: Problem, polarized: bool = False) -> Table:
+    matrix = mixing_matrix(problem.bands, problem.components, polarized) if polarized else problem.mixing_matrix
     rows = [
-        (seen.name, *(f"{value:.4g}" for value in row))
-        for seen, row in zip(problem.observations, problem.mixing_matrix, strict=True)
+        (seen.name, *(f"{value:.4g}" for value in row)) for seen, row in zip(problem.observations, matrix, strict=True)
     ]
     names = (component.name for component in problem.components)
-    return Table("Mixing matrix, in µK_CMB per unit amplitude", ("band", *names), rows)
+    return Table(f"Mixing matrix{' of Q and U' * polarized}, in µK_CMB per unit amplitude", ("band", *names), rows)
 
 
 def fit_table(fits: Mapping[str, ChiSquared], poor: Sequence[str]) -> Table:
@@ -94,6 +95,11 @@ def fit_table(fits: Mapping[str, ChiSquared], poor: Sequence[str]) -> Table:
         for name, fit in fits.items()
     ]
     return Table("χ² by band", ("band", "χ²", "data", "χ² per datum", ""), rows)
+
+
+def rank_table(rank: np.ndarray) -> Table:
+    rows = [(str(value), f"{count:,}") for value, count in enumerate(np.bincount(rank.ravel())) if count]
+    return Table("Combinations of components that the bands measure", ("rank", "pixels"), rows)
 
 
 def amplitudes_table(amplitudes: Amplitudes, errors: Amplitudes) -> Table:
