@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from functools import partial
+from importlib import import_module
 from pathlib import Path
 
 import numpy as np
@@ -37,13 +38,19 @@ def write_inputs(nside: int, folder: Path) -> None:
     (folder / "model.pickle").write_bytes(pickle.dumps((options, sky.components)))
 
 
+def load_inputs(folder: Path) -> tuple[list[dict], list[ls.Component]]:
+    """The options of `Band.from_fits` for each band, and the components."""
+    return pickle.loads((folder / "model.pickle").read_bytes())
+
+
 def work(folder: Path) -> None:
     """One rank's part. Rank 0 prints what each rank measured."""
     from mpi4py import MPI
 
     comm = MPI.COMM_WORLD
-    options, components = pickle.loads((folder / "model.pickle").read_bytes())
+    options, components = load_inputs(folder)
     warm_up()
+    import_module("astropy.io.fits")
     idle = peak_gib()
     ls.Groups(comm).world.meet()
     began, busy = time.perf_counter(), time.process_time()
@@ -82,7 +89,9 @@ def main() -> None:
         rounds = [[launch(n, "bench.mpi", "--work", folder) for n in counts] for _ in range(arguments.repeats)]
     best = [min(runs, key=lambda run: run["seconds"]) for runs in zip(*rounds, strict=True)]
     print(f"planck, nside {arguments.nside}, one thread per rank ({machine()})\n")
-    print("| Ranks | Iterations | Seconds | Speed-up | CPU s per rank | Peak GiB per rank | Ratio | Above idle | Ratio |")
+    print(
+        "| Ranks | Iterations | Seconds | Speed-up | CPU s per rank | Peak GiB per rank | Ratio | Above idle | Ratio |"
+    )
     print("|---" * 9 + "|")
     for count, run in zip(counts, best, strict=True):
         speed = f"{run['seconds']:.1f} | {best[0]['seconds'] / run['seconds']:.2f} | {run['cpu']:.1f}"

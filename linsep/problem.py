@@ -28,7 +28,7 @@ from .system import Observation, System
 from .system.assembly import Layout, assemble, choose_layout
 from .system.grids import geometries
 from .system.mixing import mixing_matrix
-from .system.shares import fit_for
+from .system.shares import fit_for, require_same_data
 
 
 class Problem:
@@ -64,6 +64,8 @@ class Problem:
         with self.groups.together():
             _check_members(self.bands, Band, [band.name for band in self.bands if isinstance(band, Band) and band.name])
             self.groups.require_same([(band.label, band.shape) for band in self.bands], "bands")
+            for band in self.bands:
+                require_same_data(self.groups.world, band)
             self.solver_for = SolverFactory(preconditioner)
             self._set_components(components)
 

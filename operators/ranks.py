@@ -171,7 +171,7 @@ class Ranks:
             return value
         buffers: list[pickle.PickleBuffer] = []
         text = pickle.dumps(value if self.rank == root else None, 5, buffer_callback=buffers.append)
-        parts = [np.frombuffer(part, np.uint8) for part in (text, *(buffer.raw() for buffer in buffers))]
+        parts = [np.frombuffer(text, np.uint8), *(np.frombuffer(buffer.raw(), np.uint8) for buffer in buffers)]
         lengths = self.collect([part.size for part in parts])[root]
         if self.rank != root:
             parts = [np.empty(length, np.uint8) for length in lengths]

@@ -188,32 +188,32 @@ class SphericalSynthesis(Operator):
         if self._empty:
             return np.zeros(self.target.size, x.dtype)
         alm = _to_complex(x.reshape(self._rows, self.domain.size // self._rows), self._zonal)
-        leg = np.empty((self._rows, *self._exchange.order_shape), alm.dtype)
+        leg = np.empty((self._rows, *self._exchange.shape), alm.dtype)
         if leg.size:
             ducc0.sht.alm2leg(alm=alm, leg=leg, nthreads=thread_count(), **self._legendre)
         del alm
-        leg = self._exchange.by_ring(leg)
         maps = (np.empty if self._everywhere else np.zeros)((self._rows, self.target.size // self._rows), x.dtype)
-        if leg.size:
-            ducc0.sht.leg2map(leg=leg, map=maps, nthreads=thread_count(), **self._fourier)
+        self._exchange.to_rings(leg, lambda part, rings: ducc0.sht.leg2map(leg=part, map=maps, **self._fft(rings)))
         return maps.reshape(-1)
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         _check_size(y, self.target)
         if self._empty:
             return np.zeros(self.domain.size, y.dtype)
-        dtype = np.result_type(y.dtype, np.complex64)
-        leg = np.empty((self._rows, *self._exchange.ring_shape), dtype)
-        if leg.size:
-            maps = y.reshape(self._rows, -1)
-            ducc0.sht.map2leg(map=maps, leg=leg, mmax=self._lmax, nthreads=thread_count(), **self._fourier)
-        leg = self._exchange.by_order(leg)
+        dtype, maps = np.result_type(y.dtype, np.complex64), y.reshape(self._rows, y.size // self._rows)
+        leg = np.empty((self._rows, *self._exchange.shape), dtype)
+        self._exchange.from_rings(
+            leg, lambda part, rings: ducc0.sht.map2leg(map=maps, leg=part, mmax=self._lmax, **self._fft(rings))
+        )
         alm = np.empty((self._rows, self._alm_size), dtype)
         if leg.size:
             ducc0.sht.leg2alm(leg=leg, alm=alm, nthreads=thread_count(), **self._legendre)
         del leg
         # ducc0's adjoint counts each m > 0 twice, which with the 1/√2 of `apply` leaves √2.
         return _to_real(alm, self._zonal, 2**0.5).reshape(-1)
+
+    def _fft(self, rings: slice) -> dict[str, Any]:
+        return {name: values[rings] for name, values in self._fourier.items()} | {"nthreads": thread_count()}
 
 
 def _check_size(x: np.ndarray, space: Space) -> None:

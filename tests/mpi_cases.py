@@ -5,11 +5,13 @@ import sys
 from dataclasses import replace
 from functools import cache
 from pathlib import Path
+from unittest import mock
 
 import numpy as np
 
 import linsep as ls
 from linsep.operators import ranks as messages
+from linsep.operators import transpose
 from linsep.operators.healpix import Healpix
 from linsep.simulate import planck_like
 from linsep.simulate.varying import varying_sky
@@ -100,10 +102,11 @@ def solves(comm, folder):
     return found
 
 
+@mock.patch.object(messages, "LONGEST_MESSAGE", 200)
+@mock.patch.object(transpose, "SHORTEST_MESSAGE", 3)
 def primitives(comm, folder):
     ranks, rng = messages.Ranks.of(comm), np.random.default_rng(0)
-    messages.LONGEST_MESSAGE, longest = 1000, messages.LONGEST_MESSAGE
-    grid, coarse, large = Healpix(8, ranks), Healpix(2, ranks), Healpix(128, ranks).pixels
+    grid, coarse = Healpix(8, ranks), Healpix(2, ranks)
     transform = grid.synthesis(13, "IQU", grid.to_vector(np.arange(768) < 200))
     maps = transform.apply(transform.domain.normal(rng))
     children = grid.base.nest2ring(16 * coarse.nested_index()[:, None] + np.arange(16))
@@ -111,14 +114,16 @@ def primitives(comm, folder):
     found = {
         "synthesis": transform.target.gather(maps),
         "adjoint": transform.domain.gather(transform.apply_adjoint(maps)),
-        "normal": large.gather(large.normal(rng)),
-        "signs": large.gather(large.signs(rng)),
         "coarser": coarse.to_map(grid.around(numbers, coarse.pixel_area**0.5, coarse)[children].sum(axis=1)),
         "sum": ranks.sum(np.arange(5000.0) * (np.arange(5000) % ranks.size == ranks.rank)),
         "at root": ranks.broadcast(grid.pixels.gather(numbers, root=ranks.size - 1), ranks.size - 1),
     }
-    messages.LONGEST_MESSAGE = longest
     return found
+
+
+def noise(comm, folder):
+    large, rng = Healpix(128, messages.Ranks.of(comm)).pixels, np.random.default_rng(0)
+    return {"normal": large.gather(large.normal(rng)), "signs": large.gather(large.signs(rng))}
 
 
 def draws(comm, folder):
@@ -210,6 +215,7 @@ def errors(comm, folder):
         "file": lambda: ls.Band.from_fits(folder / "absent.fits", frequency=100.0, comm=comm),
         "groups": lambda: ls.Groups(comm, 5),
         "bands": lambda: ls.Problem([replace(band, frequency=100.0 + comm.rank)], components, comm),
+        "data": lambda: ls.Problem([replace(band, data=band.data + comm.rank)], components, comm),
         "seed": lambda: ls.Problem([band], components, comm).sample(seed=comm.rank),
     }
     found = {}
@@ -221,7 +227,7 @@ def errors(comm, folder):
     return found
 
 
-CASES = {case.__name__: case for case in (primitives, errors, solves, draws, outer_loops, shares, checkpoints)}
+CASES = {case.__name__: case for case in (primitives, noise, errors, solves, draws, outer_loops, shares, checkpoints)}
 
 if __name__ == "__main__":
     from mpi4py import MPI

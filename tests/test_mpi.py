@@ -50,14 +50,15 @@ def close(actual, expected, share):
 
 
 @several
-def test_transforms_noise_and_messages_in_pieces_are_exact(found, ranks):
+def test_transforms_in_batches_and_messages_in_pieces_are_exact(found, ranks):
     for name, expected in found[1]["primitives"].items():
         close(found[ranks]["primitives"][name], expected, 1e-14)
 
 
-def test_white_noise_drawn_run_by_run_is_white(found):
+def test_white_noise_drawn_run_by_run_is_white_and_the_same_on_any_ranks(found):
     for name in ("normal", "signs"):
-        values = found[3]["primitives"][name]
+        values = found[3]["noise"][name]
+        np.testing.assert_array_equal(values, found[1]["noise"][name])
         spectrum = hp.anafast(values, lmax=100, iter=0) * values.size / (4 * np.pi)
         assert np.average(spectrum, weights=2 * np.arange(101) + 1) == pytest.approx(1, abs=0.05)
         assert values.var() == pytest.approx(1, abs=0.015)
@@ -129,6 +130,7 @@ def test_a_checkpoint_resumes_on_another_number_of_ranks(found, before, after):
         ("file", "absent.fits"),
         ("groups", "do not make 5 equal groups"),
         ("bands", "InputError: all ranks need the same bands"),
+        ("data", "InputError: band '100 GHz': its data differ between ranks"),
         ("seed", "InputError: all ranks need the same number of draws and seed"),
     ],
 )

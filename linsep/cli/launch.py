@@ -1,6 +1,6 @@
 """Running a command as one of several MPI ranks."""
 
-import os
+import platform
 import sys
 import time
 import traceback
@@ -10,7 +10,6 @@ from typing import Any
 
 from ..errors import InputError
 from ..inference.groups import MISSING_MPI, Groups
-from ..operators import threads
 from ..operators.ranks import Ranks, abort_at_exit, launched_as
 
 GRACE = 2.0  # seconds in which the first rank tidies up after an interrupt, before another ends the job
@@ -33,7 +32,6 @@ def launch(report: Callable[[Exception], int], *, required: bool = False) -> Ite
     try:
         with ranks.together():
             Groups(comm).require_same(sys.argv[1:], "command line")
-            _share_cores(ranks)
             yield comm
     except Exception as error:
         raise SystemExit(_report_once(error, ranks, report)) from None
@@ -61,20 +59,6 @@ def _world(tasks: int) -> Any:
     return MPI.COMM_WORLD if MPI.COMM_WORLD.size > 1 else None
 
 
-def _share_cores(ranks: Ranks) -> None:
-    """Unless the environment sets the threads, ranks that may run on the same cores divide them."""
-    if ranks.size == 1:
-        return
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
-    machine = os.uname().nodename
-    rivals = sum(other == machine and bool(cores & theirs) for other, theirs in ranks.collect((machine, cores)))
-    if not any(os.environ.get(name) for name in threads.VARIABLES):
-        from threadpoolctl import threadpool_limits
-
-        threads.set_threads(max(1, len(cores) // rivals))
-        threadpool_limits(threads.thread_count())
-
-
 def _report_once(error: Exception, ranks: Ranks, report: Callable[[Exception], int]) -> int:
     if ranks.size == 1:
         return report(error)
@@ -86,7 +70,7 @@ def _report_once(error: Exception, ranks: Ranks, report: Callable[[Exception], i
     reporter, status = at_fault[0] if at_fault else 0, 1
     if ranks.rank == reporter:
         if len(at_fault) < ranks.size:
-            print(f"Rank {reporter} of {ranks.size}, on {os.uname().nodename}, failed:", file=sys.stderr)
+            print(f"Rank {reporter} of {ranks.size}, on {platform.node()}, failed:", file=sys.stderr)
         try:
             status = report(error)
         except Exception:

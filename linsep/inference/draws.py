@@ -107,7 +107,8 @@ class Draws(Sequence["Solution"]):
         names = list(self.mean.alm) if names is None else names
         for name in names:
             system.indices(name)
-        mine, squares = groups.mine(self._count), dict[str, Any].fromkeys(names, 0.0)
+        mine = groups.mine(self._count)
+        squares: dict[str, Any] = dict.fromkeys(names, 0.0)
 
         def add(fluctuation: np.ndarray) -> None:
             for name in names:

@@ -2,14 +2,17 @@
 
 from __future__ import annotations
 
+import os
+import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
-from functools import wraps
+from functools import cache, wraps
 from typing import Any, TypeVar, cast
 
 import numpy as np
 
 from ..errors import InputError
+from ..operators import threads
 from ..operators.ranks import ALONE, Ranks
 
 Item = TypeVar("Item")
@@ -60,6 +63,7 @@ class Groups:
             divisors = [n for n in range(1, size + 1) if size % n == 0]
             raise InputError(f"{size} rank(s) do not make {count!r} equal groups; `groups` can be one of {divisors}")
         self.within, self._across = self.world.split(count)
+        _share_cores(self.world)
 
     def singly(self) -> Groups:
         """Each rank as a group of its own, for problems that are not spread. It sends no message."""
@@ -130,3 +134,18 @@ class Groups:
                 _apart.difference_update(marks)
         for index in range(len(items)):
             yield across.broadcast(results.pop(index, None), index % across.size)
+
+
+@cache
+def _share_cores(ranks: Ranks) -> None:
+    """Unless the user has chosen a number of threads, ranks that may run on the same cores divide them."""
+    if ranks.size == 1:
+        return
+    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    node = platform.node()
+    rivals = sum(other == node and bool(cores & theirs) for other, theirs in ranks.collect((node, cores)))
+    if threads.thread_count() == len(cores) and not any(os.environ.get(name) for name in threads.VARIABLES):
+        from threadpoolctl import threadpool_limits
+
+        threads.set_threads(max(1, len(cores) // rivals))
+        threadpool_limits(threads.thread_count())

@@ -9,7 +9,7 @@ import numpy as np
 from ..model.band import Band
 from ..operators.healpix import Healpix
 from ..operators.ranks import Ranks
-from .arrays import as_real
+from .arrays import as_real, is_good
 from .grids import band_nside
 
 
@@ -56,6 +56,18 @@ def fit_for(ranks: Ranks, band: Band) -> Band:
     given = (band.data, band.variance, band.mask, *band.templates.values())
     is_foreign = any(isinstance(values, MapShare) and values.grid.ranks is not ranks for values in given)
     return shared_among(ranks, band) if is_foreign else band
+
+
+def require_same_data(ranks: Ranks, band: Band) -> None:
+    """Rings from different skies, as from an unseeded simulation on each rank, would make a wrong answer silently."""
+    if ranks.size == 1:
+        return
+    data = np.zeros(0) if isinstance(band.data, MapShare) else as_real(band.data, "data", band.error)
+    sample = np.asarray(data.flat[:: data.size // 256 | 1], np.float64)
+    sample[~is_good(sample)] = 0
+    first = ranks.broadcast(sample)
+    if ranks.max(sample.shape != first.shape or np.linalg.norm(sample - first) > 1e-4 * np.linalg.norm(first)):
+        raise band.error("its data differ between ranks; every rank must pass the same whole maps, or shares of them")
 
 
 def read_in_turn(readers: Sequence[Callable[[], Band]], comm: Any = None) -> list[Band]:
