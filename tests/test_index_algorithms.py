@@ -119,6 +119,18 @@ def test_pursuit_meets_the_optimality_conditions(monkeypatch):
     assert np.abs(imbalance[used]).max() < 0.01
 
 
+def test_pursuit_keeps_descending_when_bright_pixels_want_to_leave_the_bounds():
+    grid, likelihood, start, _ = setting((24, 24), bands=9)
+    sources = np.random.default_rng(0).random(grid.size) < 0.03
+    likelihood.data[sources, :3] += [2e4, 1.5e4, 1.2e4]  # a flat spectrum, which no component has
+    estimate = pursuit.pursue(likelihood, start, Dictionary(grid)).estimate
+    best = fit_regions(likelihood, start, np.arange(grid.size)).beta
+    assert estimate.converged
+    chi2, least = (likelihood.expand(beta).chi2 for beta in (estimate.beta, best))
+    assert chi2[sources].sum() < 1.01 * least[sources].sum()
+    assert np.median(chi2[~sources]) < 7
+
+
 def test_chains_sample_the_posterior_found_by_quadrature():
     """Two pixels have an atom each and a constant that is all but free, so only α₁ − α₂ = β₁ − β₂ feels the prior."""
     grid, likelihood, start, _ = setting((1, 2), fitted=1, brightness=3)

@@ -189,6 +189,16 @@ def test_a_constant_index_is_found_through_planck_like_beams_grids_and_holes():
     assert result.beta["dust"][0] == pytest.approx(dust.sed.beta, abs=3 * error)
 
 
+def test_beams_that_end_early_serve_and_those_without_large_scales_are_refused():
+    sky = varying_sky(nside=8)
+    components = [replace(c, lmax=12) for c in sky.components]
+    bands = [replace(b, beam=healpy.gauss_beam(0.1 + 1 / b.frequency, 12)) for b in sky.bands]
+    assert ls.Problem(bands, components).fit_indices(NAMES).fwhm > np.degrees(0.13) * 60
+    bands[1] = replace(bands[1], beam=bands[1].beam * (np.arange(13) > 1))
+    with pytest.raises(ls.InputError, match=r"'44 GHz'.*beam is 0 at l = 0"):
+        ls.Problem(bands, components).fit_indices(NAMES)
+
+
 def test_a_coarser_fit_on_request():
     sky = varying_sky()
     result = fit(sky, fwhm=150)

@@ -1,7 +1,7 @@
 """The compiled loops of the index fits. They share a file because numba's cache watches only the defining one.
 
-A `table` holds one fitted spectrum as cubic pieces, (cells, 4, bands), highest power first. Its `span` is
-(first β, width of a cell, lower bound, upper bound).
+A `table` holds one fitted spectrum as cubic pieces, (cells, 4, bands), highest power first. They cover its `span`,
+which is the index's (lower, upper) bound. Beyond that the spectrum stays what it is at the bound.
 """
 
 import numba
@@ -16,9 +16,10 @@ _inlined = numba.njit(inline="always")
 
 
 @_inlined
-def _locate(table: np.ndarray, first: float, width: float, beta: float) -> tuple[int, float]:
+def _locate(table: np.ndarray, low: float, high: float, beta: float) -> tuple[int, float]:
     cells = table.shape[0]
-    position = min(max((beta - first) / width, 0.0), cells - 1e-9)
+    width = (high - low) / cells
+    position = min(max((beta - low) / width, 0.0), cells - 1e-9)
     cell = int(position)
     return cell, (position - cell) * width
 
@@ -109,7 +110,7 @@ def _energy(forms: np.ndarray, p: int, table: np.ndarray, span: np.ndarray, beta
         for b in range(spectrum.size):
             shared += forms[p, k, b] * spectrum[b]
         free -= shared * shared
-    beyond = max(span[2] - beta, beta - span[3], 0.0) / WALL
+    beyond = max(span[0] - beta, beta - span[1], 0.0) / WALL
     return 0.5 * (beyond * beyond - (overlap * overlap / free if free > 1e-13 * norm else 0.0))
 
 

@@ -29,7 +29,6 @@ class Index:
     bounds: tuple[float, float]
     spread: float
     table: np.ndarray
-    span: np.ndarray
 
 
 @dataclass(frozen=True)
@@ -97,7 +96,7 @@ class Likelihood:
 
     @cached_property
     def _spectra(self) -> tuple[np.ndarray, np.ndarray]:
-        return np.stack([index.table for index in self.indices]), np.stack([index.span for index in self.indices])
+        return np.stack([index.table for index in self.indices]), self.bounds.T.copy()
 
     def visit(
         self,

@@ -1,6 +1,9 @@
 """The most probable indices under the basis-pursuit prior (Eq. 26, 31).
 
-With β = start + Ψα, minimise   E = ½ Σ_p χ²_p(β) + Σ_k λ_k |α_k| + ½ Σ_p (distance beyond the bounds / WALL)²
+With β = start + Ψα, minimise
+
+    E = ½ Σ_p χ²_p(β clipped to the bounds) + Σ_k λ_k |α_k| + ½ Σ_p (distance beyond the bounds / WALL)²
+
 by Gauss-Newton steps, each of which is a lasso, solved by FISTA.
 """
 
@@ -26,7 +29,8 @@ CAP = 0.2  # λ is at most this over the mean |α| of its level, which threshold
 MAX_STEPS = 100
 USUAL_STEPS = 8
 LASSO_STEPS = 60
-HALVINGS = 12
+NEGLIGIBLE = 0.01  # in one pixel's energy
+RELAXATION = 0.7  # of a pixel's damping, per step
 TOLERANCE = 0.1  # the rms of the last step, in units of a single pixel's σ
 SPREAD_TOLERANCE = 0.02  # and in units of the expected spread
 
@@ -41,6 +45,31 @@ class Pursuit:
     curvature: np.ndarray  # ∂²(½χ²)/∂α²
 
 
+@dataclass(frozen=True)
+class _Point:
+    """A map of the indices, with each pixel's share of E apart from the prior."""
+
+    beta: np.ndarray
+    local: Expansion
+    energy: np.ndarray
+
+    @classmethod
+    def at(cls, likelihood: Likelihood, beta: np.ndarray) -> _Point:
+        local = likelihood.expand(beta)
+        return cls(beta, local, 0.5 * (local.chi2 + np.sum((likelihood.beyond_bounds(beta) / WALL) ** 2, axis=1)))
+
+    def model(self, likelihood: Likelihood, damping: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """(s, I) such that a step δ changes each pixel's energy by about −s·δ + ½ δ·Iδ."""
+        beyond, score, information = likelihood.beyond_bounds(self.beta), self.local.score, self.local.information
+        # Past a bound χ² is flat. Data that push outwards have no say there; data that pull back count from the bound.
+        free = score * beyond <= 0
+        own = diagonal(information) + (beyond != 0) / WALL**2 + damping[:, None] / likelihood.spread**2
+        information *= free[:, :, None] * free[:, None, :]
+        score = score * free - np.einsum("pik,pk->pi", information, beyond) - beyond / WALL**2
+        diagonal(information)[...] = own
+        return score, information
+
+
 def pursue(
     likelihood: Likelihood,
     start: np.ndarray,
@@ -48,6 +77,47 @@ def pursue(
     progress: Callable[[int, int], object] | None = None,
 ) -> Pursuit:
     """Minimise E from α = 0, with every level free from the first step."""
+    coefficients, penalty, curvature = _first_step(likelihood, start, dictionary)
+    point, damping = _Point.at(likelihood, start + dictionary.synthesize(coefficients)), np.zeros(likelihood.size)
+    informative = likelihood.spare_bands > 0
+    for iteration in range(2, MAX_STEPS + 1):
+        score, information = point.model(likelihood, damping)
+        proposal = _lasso(score, information, point.beta - start, dictionary, coefficients, penalty, likelihood.spread)
+        trial = _Point.at(likelihood, start + dictionary.synthesize(proposal))
+        step = trial.beta - point.beta
+        in_sigma = np.einsum("pi,pik,pk->p", step, point.local.information, step)
+        in_spread = np.sum((step / likelihood.spread) ** 2, axis=1)
+
+        # A few bright pixels that the model fits badly would make any one step length tiny. So each pixel whose
+        # energy was underestimated is made stiff enough to have predicted it, and the others keep their pace.
+        quadratic = 0.5 * np.einsum("pi,pik,pk->p", step, information, step)
+        excess = trial.energy - point.energy + np.einsum("pi,pi->p", score, step) - quadratic
+        wrong = excess > NEGLIGIBLE + quadratic / 2
+        damping[wrong] += 4 * excess[wrong] / np.maximum(in_spread[wrong], 1e-20)
+        damping[~wrong] *= RELAXATION
+
+        fall = np.sum(point.energy - trial.energy) + np.sum(penalty * (np.abs(coefficients) - np.abs(proposal)))
+        if fall > 0:
+            coefficients, point = proposal, trial
+        elif not wrong.any():
+            damping += 1 + damping
+        sigmas, spreads = (np.sqrt(np.mean(squares[informative])) for squares in (in_sigma, in_spread))
+        log.debug("basis pursuit, step %d: E falls by %.4g, β moves by %.3g σ", iteration, fall, sigmas)
+        # Where χ² is far above its expected value, the errors are larger than the noise says.
+        misfit = max(1.0, np.sqrt(point.local.chi2.sum() / likelihood.spare_bands.sum()))
+        converged = bool(sigmas < TOLERANCE * misfit and spreads < SPREAD_TOLERANCE * misfit)
+        if progress:
+            progress(iteration, iteration if converged else max(iteration + 1, USUAL_STEPS))
+        if converged:
+            break
+    estimate = Estimate(np.clip(point.beta, *likelihood.bounds), iteration, converged)
+    return Pursuit(estimate, coefficients, penalty, curvature)
+
+
+def _first_step(
+    likelihood: Likelihood, start: np.ndarray, dictionary: Dictionary
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """Rough coefficients, λ, and the information on each coefficient."""
     # Where the sky is bright, χ² is a narrow curved valley. Each pixel alone finds its floor in a few steps.
     beta = fit_regions(likelihood, start, np.arange(likelihood.size), tethered=True).beta
     local = likelihood.expand(beta)
@@ -56,58 +126,30 @@ def pursue(
     floor = dictionary.peaks[:, None] / likelihood.spread
     penalty = np.maximum(THRESHOLD * np.sqrt(curvature), floor)
     penalty[-1] = floor[-1]  # the constant answers to the data, unless there are next to none
-    coefficients = _lasso(likelihood, local, beta, start, dictionary, np.zeros_like(penalty), penalty)
+    score = local.score * ((likelihood.bounds[0] < beta) & (beta < likelihood.bounds[1]))
+    origin = np.zeros_like(penalty)
+    coefficients = _lasso(score, local.information, beta - start, dictionary, origin, penalty, likelihood.spread)
     # Where it is bright the first term would outgrow any belief about the sky, and bias β by 2σ for nothing.
     for level in dictionary.levels[:-1]:
         informed = curvature[level] > floor[level] ** 2
         typical = np.sum(np.abs(coefficients[level]) * informed, axis=0) / np.maximum(informed.sum(axis=0), 1)
         penalty[level] = np.maximum(penalty[level] / np.maximum(penalty[level] * typical / CAP, 1), floor[level])
-
-    def evaluate(alpha: np.ndarray) -> tuple[np.ndarray, Expansion, float]:
-        beta = start + dictionary.synthesize(alpha)
-        local = likelihood.expand(beta)
-        walls = np.sum((likelihood.beyond_bounds(beta) / WALL) ** 2)
-        return beta, local, float(0.5 * (local.chi2.sum() + walls) + np.sum(penalty * np.abs(alpha)))
-
-    beta, local, energy = evaluate(coefficients)
-    informative = likelihood.spare_bands > 0
-    for iteration in range(2, MAX_STEPS + 1):
-        step = _lasso(likelihood, local, beta, start, dictionary, coefficients, penalty) - coefficients
-        before = beta
-        for _ in range(HALVINGS):
-            trial = evaluate(coefficients + step)
-            if trial[2] < energy:
-                coefficients, (beta, local, energy) = coefficients + step, trial
-                break
-            step /= 2
-        change = beta - before
-        in_sigma = np.sqrt(np.einsum("pi,pik,pk->", change, local.information, change) / informative.sum())
-        in_spread = np.sqrt(np.mean((change[informative] / likelihood.spread) ** 2))
-        log.debug("basis pursuit, step %d: E = %.6g, change %.3g σ", iteration, energy, in_sigma)
-        converged = bool(in_sigma < TOLERANCE and in_spread < SPREAD_TOLERANCE)
-        if progress:
-            progress(iteration, iteration if converged else max(iteration + 1, USUAL_STEPS))
-        if converged:
-            break
-    return Pursuit(Estimate(np.clip(beta, *likelihood.bounds), iteration, converged), coefficients, penalty, curvature)
+    return coefficients, penalty, curvature
 
 
 def _lasso(
-    likelihood: Likelihood,
-    local: Expansion,
-    beta: np.ndarray,
-    start: np.ndarray,
+    score: np.ndarray,
+    information: np.ndarray,
+    centre: np.ndarray,
     dictionary: Dictionary,
     origin: np.ndarray,
     penalty: np.ndarray,
+    spread: np.ndarray,
 ) -> np.ndarray:
-    """Approach the minimum of E with χ² replaced by its expansion about `beta`, from the coefficients `origin`."""
-    beyond = likelihood.beyond_bounds(beta)
-    score, information = local.score - beyond / WALL**2, local.information
-    diagonal(information)[...] += (beyond != 0) / WALL**2
-    score += np.einsum("pik,pk->pi", information, beta - start)
+    """Approach the minimum of −score·δ + ½ δ·information·δ + Σ λ|α|, where δ = Ψα − centre, from α = `origin`."""
+    score = score + np.einsum("pik,pk->pi", information, centre)
     # Index by index from here on, so that each has contiguous arrays and a thread of its own.
-    rate = (1 / _curvature_bound(information, dictionary, likelihood.spread)).T.copy()
+    rate = (1 / _curvature_bound(information, dictionary, spread)).T.copy()
     score, information, threshold = score.T.copy(), information.T.copy(), rate * penalty.T
     current, ahead = list(origin.T.copy()), list(origin.T.copy())
 

@@ -67,7 +67,7 @@ class Chain:
 
     def _spectrum(self, i: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         index = self._likelihood.indices[i]
-        return self._forms, index.table, index.span
+        return self._forms, index.table, np.array(index.bounds)
 
     def _energies(self, i: int, beta: np.ndarray) -> np.ndarray:
         out = np.empty_like(beta)
@@ -155,7 +155,10 @@ def relax(
         for sweep in range(sweeps):
             chain.sweep(tuning=sweep < dropped)
             if sweep >= dropped:
-                segment, change = 2 * number + (sweep - dropped) // half, chain.beta - centre.T
+                segment, change = (
+                    2 * number + (sweep - dropped) // half,
+                    (np.clip(chain.beta.T, *likelihood.bounds) - centre).T,
+                )
                 means[segment] += change / half
                 squares[segment] += change**2 / half
             if progress:

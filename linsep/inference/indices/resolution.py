@@ -57,19 +57,28 @@ class CommonResolution:
     def __init__(self, observations: Sequence[Observation], fwhm: float | None) -> None:
         self._observations = observations
         self._geometry = geometry = min((band.geometry for band in observations), key=lambda grid: grid.lmax)
-        self._beams = np.array([band.transfer(geometry.lmax)[:, 0] for band in observations])
+        ends = [np.shape(band.band.beam)[-1] - 1 for band in observations if band.band.beam is not None]
+        lmax = min([geometry.lmax, *ends])
+        self._ell = ell = geometry.modes(lmax).ell
+        self._beams = np.array([band.transfer(lmax)[:, 0] for band in observations])
         self.grid = native = grid_of(geometry)
         same_grid = all(band.geometry.shape == geometry.shape for band in observations)
         widest = np.maximum(self._beams.min(axis=0), 0)
-        natural = _half_width(widest, geometry)
+        natural = _half_width(widest, ell)
         alike = same_grid and np.allclose(self._beams, self._beams[0], rtol=0, atol=1e-6)
         self._needed = not alike or (fwhm or 0) > max(natural, native.pixel_size)
         if self._needed:
+            for band, beam in zip(observations, self._beams, strict=True):
+                if beam[0] <= beam.max() / 2:
+                    raise band.band.error(
+                        f"its beam is {beam[0]:.3g} at l = 0, and bands can only be brought to a common resolution if "
+                        "their beams keep the large scales; if the lowest l were left blank, set them to 1"
+                    )
             width = max(natural, fwhm or 0, NARROWEST * native.pixel_size)
             self.grid = native.coarser(max(1, int(width / PIXELS_PER_BEAM / native.pixel_size + 0.1)))
             # Even the widest band is smoothed by a pixel of the fit, or sampling it would alias its white noise.
             extra = max(self.grid.pixel_size, np.sqrt(width**2 - natural**2))
-            target, ell = widest * geometry.gaussian(extra, geometry.lmax), geometry.modes(geometry.lmax).ell
+            target = widest * geometry.gaussian(extra, lmax)
             self._lmax = int(np.ceil(ell[target > NEGLIGIBLE * target.max()].max()))
             # The widest band's own filter has not died out by then, and a sharp end would ring around every hole.
             self._target = target * np.sin(np.pi * np.clip(1 - ell / (self._lmax + 1), 0, 0.5)) ** 2
@@ -91,7 +100,7 @@ class CommonResolution:
             data[:, number], weight[:, number] = maps[0].ravel(), np.sqrt(inverse_variance).ravel()
             templates.append([values.ravel() for values in maps[1:]])
         weight /= np.sqrt(overcount)
-        fwhm = _half_width(self._target, self._geometry) if self._needed else None
+        fwhm = _half_width(self._target, self._ell) if self._needed else None
         return CommonBands(self.grid, data, weight, self._nuisance(templates), fwhm, overcount)
 
     def _smoothed(
@@ -147,9 +156,9 @@ class CommonResolution:
         return Nuisance(maps, bands, levels[: min(counts)]) if maps else None
 
 
-def _half_width(transfer: np.ndarray, geometry: Geometry) -> float:
+def _half_width(transfer: np.ndarray, ell: np.ndarray) -> float:
     """The FWHM in arcmin of the Gaussian that falls to a half where `transfer` does, or to as little as it ends at."""
-    ell, relative = geometry.modes(geometry.lmax).ell, transfer / transfer[0]
+    relative = np.maximum.accumulate(transfer[::-1])[::-1] / transfer.max()
     where = int(np.argmax(relative < 0.5)) if relative.min() < 0.5 else len(ell) - 1
     fall = -np.log(np.clip(relative[where], 0.25, 1))
     return float(4 * np.sqrt(np.log(2) * fall) / max(ell[where], 1) / ARCMIN)

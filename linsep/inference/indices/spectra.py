@@ -17,7 +17,6 @@ from .grids import Grid, resample
 from .likelihood import Index
 
 CELLS = 256  # over the default bounds, the cubic pieces are good to one part in 10⁷
-MARGIN = 0.5  # the table reaches this far past the bounds, which the sparse prior treats as soft walls
 LARGEST_BOUND = 15.0
 
 DUST_BOUNDS, DUST_SPREAD = (1.0, 2.2), 0.1
@@ -45,16 +44,14 @@ def describe_index(
 
     # The temperature's effect on the β-dependence is of second order in the bandwidth, so its mean will do here.
     typical = replace(sed, beta=0.0, temperature=float(np.mean(sed.temperature))) if isinstance(sed, Dust) else sed
-    knots = np.linspace(low - MARGIN, high + MARGIN, CELLS + 1)
+    knots = np.linspace(low, high, CELLS + 1)
     along, reference = replace(typical, beta=knots), _at_mean_index(replace(typical, beta=sed.beta))
     scale = np.array([reference.response(band.frequency, band.bandpass) for band in bands])
     scale[scale == 0] = np.inf
     values = np.transpose([along.response(band.frequency, band.bandpass) for band in bands]) / scale
     slopes = np.transpose([along.index_derivative(band.frequency, band.bandpass) for band in bands]) / scale
     table = np.ascontiguousarray(CubicHermiteSpline(knots, values, slopes).c.transpose(1, 0, 2))
-    return Index(
-        component.name, (low, high), float(spread), table, np.array([knots[0], knots[1] - knots[0], low, high])
-    )
+    return Index(component.name, (low, high), float(spread), table)
 
 
 def mixing_columns(
