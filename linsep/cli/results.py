@@ -152,16 +152,17 @@ class Results:
             if self.folder is None:
                 return
             task.update("report")
-            findings += [Finding("caution", "Warning:", text) for text in self.terminal.warnings]
+            warned = "; ".join(self.terminal.warnings)
+            warnings = [Finding("caution", "Warnings:", f"{warned}.")] if warned else []
             sections = [*self.sections, maps, residuals, spectra, _convergence(solution), model]
-            self.folder.stage(REPORT).write_text(self._page(findings, sections), encoding="utf-8")
+            self.folder.stage(REPORT).write_text(self._page([*findings, *warnings], sections), encoding="utf-8")
             files = self.folder.publish(summary)
         for outdated in (self.checkpoint, self.path / FAILURE_REPORT):
             outdated.unlink(missing_ok=True)
         for table in [*residuals.tables, *(table for section in self.sections for table in section.tables)]:
             self.terminal.table(table)
         self.terminal.say()
-        for finding in findings[: len(findings) - len(self.terminal.warnings)]:
+        for finding in findings:
             self.terminal.finding(finding)
         self.terminal.say(f"Wrote {len(files) + 1} files in {self.path}. Open {self.path / REPORT} to look at them.")
 

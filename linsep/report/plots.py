@@ -22,10 +22,12 @@ def colour_scale(values: np.ndarray, *, centred: bool = True) -> Normalize:
     """Limits that ignore the rare extremes. A map with a bright plane gets a scale that compresses it."""
     seen = values[np.isfinite(values)]
     if seen.size == 0 or not seen.any():
-        return Normalize(-1, 1)
+        return Normalize(-1 if centred else 0, 1)
     if not centred:
         low, high = np.percentile(seen, [0.5, 99.5])
-        margin = 0 if high > low else 0.05 * abs(high) or 1
+        if low == high:
+            low, high = seen.min(), seen.max()
+        margin = 0 if high > low else 0.05 * abs(high)
         return Normalize(low - margin, high + margin)
     typical, limit = np.percentile(np.abs(seen[seen != 0]), [50, 99.7])
     return AsinhNorm(2 * typical, -limit, limit) if limit > 12 * typical else Normalize(-limit, limit)
