@@ -111,14 +111,13 @@ def primitives(comm, folder):
     maps = transform.apply(transform.domain.normal(rng))
     children = grid.base.nest2ring(16 * coarse.nested_index()[:, None] + np.arange(16))
     numbers = grid.pixels.indices().astype(float)
-    found = {
+    return {
         "synthesis": transform.target.gather(maps),
         "adjoint": transform.domain.gather(transform.apply_adjoint(maps)),
         "coarser": coarse.to_map(grid.around(numbers, coarse.pixel_area**0.5, coarse)[children].sum(axis=1)),
         "sum": ranks.sum(np.arange(5000.0) * (np.arange(5000) % ranks.size == ranks.rank)),
         "at root": ranks.broadcast(grid.pixels.gather(numbers, root=ranks.size - 1), ranks.size - 1),
     }
-    return found
 
 
 def noise(comm, folder):
