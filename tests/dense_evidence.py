@@ -4,6 +4,7 @@ from dataclasses import replace
 
 import healpy as hp
 import numpy as np
+import scipy.fft
 import scipy.linalg
 
 import linsep as ls
@@ -73,6 +74,31 @@ def small_problem(case, seed=0):
 
 CASES = ["sphere", "deep sphere", "offsets", "free modes", "templates", "polarised", "patch"]
 CASES += ["pixel patch", "pixel sphere", "pixel patch, flat", "pixel patch, offsets", "pixel sphere, offsets"]
+
+
+def laplacian_sky(size, signal_to_noise, seed, masked=False):
+    """Three components drawn from Laplacian priors with 1/(θ (F⁻¹)_jj) = `signal_to_noise`, in seven bands."""
+    rng = np.random.default_rng(seed)
+    frequencies = np.array([30.0, 44, 70, 100, 143, 217, 353])
+    sigmas = np.array([150, 162, 210, 77, 33, 47, 154]) / 37.5
+    seds = {
+        "cmb": ls.sed.CMB(),
+        "dust": ls.sed.Dust(beta=1.55, temperature=20.0, pivot=353.0),
+        "synchrotron": ls.sed.PowerLaw(beta=-3.0, pivot=30.0),
+    }
+    mixing = np.array([[sed.response(frequency) for sed in seds.values()] for frequency in frequencies])
+    theta = 1 / (signal_to_noise * np.diag(np.linalg.inv(mixing.T / sigmas**2 @ mixing)))
+    laplacian = 1 - np.outer(*[np.cos(np.pi * np.arange(size) / (2 * size)) ** 4] * 2)
+    laplacian[0, 0] = 1
+    modes = rng.normal(size=(3, size, size)) / laplacian / np.sqrt(theta)[:, None, None]
+    maps = np.tensordot(mixing, scipy.fft.idctn(modes, axes=(1, 2), norm="ortho"), 1)
+    y, x = np.indices((size, size)) / size
+    mask = np.abs(y - 0.5 - 0.05 * np.sin(9 * x)) > 0.12 if masked else None
+    bands = [
+        ls.Band(frequency=nu, data=rng.normal(sky, sigma), variance=sigma**2, mask=mask, pixel_size=37.5)
+        for nu, sky, sigma in zip(frequencies, maps, sigmas, strict=True)
+    ]
+    return bands, [ls.Component(name, seds[name], ls.LaplacianPrior(t)) for name, t in zip(seds, theta, strict=True)]
 
 
 class DenseEvidence:

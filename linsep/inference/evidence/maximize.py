@@ -147,14 +147,14 @@ class _Climb:
         columns = directions(terms, basis, surface.bands)
         bands = [term.targets[0] for term in terms if term.kind == "noise"]
         scoring = Scoring(len(terms), {index: index - 1 for index, term in enumerate(terms) if term.kind == "slope"})
-        self.distance, probes = np.inf, []
+        self.distance = np.inf
         while True:
             self._steps += 1
             score = surface.score(base + columns @ scoring.values, probed_fields(terms, basis), bands)
             precision = max(tol / 3, SOLVE_SHARE * self.distance)
             inverse = covariance(scoring.regularised(surface.fisher(score, columns)))
             gauge = _gauge(columns, inverse, precision)
-            misfit, probes = score.misfit(gauge), []
+            misfit, probes = score.misfit(gauge), list[Probe]()
             while len(probes) < self._count:
                 probes = surface.probes(score, self._seed, self._count, gauge, probes)
                 gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2

@@ -40,7 +40,8 @@ class Surface:
         self.origin = np.zeros(self.basis.rank.size + self.bands)
         self.starts: dict[Any, np.ndarray] = {}
         self._last = self._built_at = self.origin
-        self._solver: ConjugateGradient | None = vars(problem).get("solver")
+        # The problem's own solver stops sooner the more it has been used, which would make a seed's result vary.
+        self._solver: ConjugateGradient | None = None
 
     def tick(self) -> None:
         self.applications += 1

@@ -104,7 +104,7 @@ def log_evidence(
     determinant = log_determinant_of(surface, method, seed, None if accuracy is None else 2 * accuracy, probes)
     # The exponent is off by the square of the solve's error, which this keeps far below the determinant's.
     tol = float(np.clip(0.1 * determinant.error**0.5, 1e-4, 0.1))
-    solution = problem.solve(tol, progress=lambda _: surface.tick())
+    solution = problem.with_components(problem.components).solve(tol, progress=lambda _: surface.tick())
     noise = sum(o.noise.log_determinant + o.noise.count * np.log(2 * np.pi) for o in system.observations)
     value = -(_exponent(system, solution.x) + determinant.value - _prior_normalisation(system, surface.basis) + noise)
     error = np.hypot(determinant.error, getattr(system.prior, "log_determinant_error", 0.0)) + solution.error**2
