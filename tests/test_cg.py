@@ -5,6 +5,7 @@ import scipy.sparse.linalg
 from dense import distance
 
 import linsep as ls
+from linsep.solvers.cg import as_operator
 
 
 def spd(eigenvalues, rng):
@@ -95,3 +96,21 @@ def test_bad_systems_are_named():
         ls.cg(np.eye(2), np.array([1, np.nan]))
     with pytest.raises(ls.InputError, match="2 entries"):
         ls.cg(np.eye(2), np.ones(3))
+
+
+@pytest.mark.parametrize(("inaccuracy", "kept"), [(1e-5, True), (0.05, False)])
+def test_a_sketch_saves_work_and_never_changes_the_answer(inaccuracy, kept):
+    rng, exact_products = np.random.default_rng(4), []
+    matrix, rhs = spd(np.linspace(1, 30, 150), rng), 1e4 * rng.normal(size=150)
+    counted = scipy.sparse.linalg.LinearOperator(
+        matrix.shape, lambda x: exact_products.append(1) or matrix @ x, dtype=float
+    )
+    sketch = as_operator(matrix + spd(rng.uniform(-inaccuracy, inaccuracy, 150), rng))
+    solver = ls.ConjugateGradient(counted, expected_lowest=1, sketch=sketch)
+    result = solver.solve(rhs, 1e-3)
+    assert distance(matrix, rhs, result.x) <= result.error <= 1e-3
+    assert (solver.sketch is sketch, len(exact_products) <= 4) == (kept, kept)
+    assert (
+        result.iterations
+        <= (1.05 if kept else 1.4) * ls.ConjugateGradient(matrix, expected_lowest=1).solve(rhs, 1e-3).iterations
+    )

@@ -13,6 +13,7 @@ from .blocks import invert_blocks, per_degree_blocks, uniform_table
 from .coverage import Coverage
 from .harmonic import harmonic_preconditioner
 from .pixel import pixel_solver
+from .sketch import sketch
 from .start import filled_start
 from .uniform import lowest_ell
 from .varying import varying_solver
@@ -43,7 +44,7 @@ class SolverFactory:
         masks = self.kind != "pseudo_inverse"
         lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
         preconditioner = harmonic_preconditioner(system, self._coverage(system), masks=masks)
-        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest)
+        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest, sketch=sketch(system))
 
     def start(self, system: System, data: Iterable[np.ndarray]) -> np.ndarray | None:
         """A first guess from one vector per band, or None to start from zero."""

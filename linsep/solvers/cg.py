@@ -20,6 +20,8 @@ SAFETY_UNINFORMED = 1e4  # if the caller knows nothing of the spectrum, which ma
 SAFETY_WHILE_FALLING = 10.0  # a further factor while the estimate still falls
 # Until some solve has cut rᵀMr this far, the factor lies between the first two.
 TRIED_AT = 1e-7
+REFRESH_AT = 1e-6  # steps with a sketch of K take the true residual whenever rᵀMr has fallen by this factor
+MISLED_AT = 4.0  # and if rᵀMr then jumps by this one, the run ends, because its directions are no longer conjugate
 
 
 @dataclass(frozen=True)
@@ -92,10 +94,19 @@ class ConjugateGradient:
     Attributes:
         lowest: The lowest eigenvalue of MK seen so far. It starts at `expected_lowest`, for callers who know more.
         best_reduction: The furthest that any solve has cut rᵀMr, which says how well `lowest` has been probed.
+        sketch: A cheaper matrix within about 1e-4 of K, which `solve` uses for its steps. Residuals come from K
+            itself now and then and at the end, so the result does not depend on it. If it misleads, it is dropped.
     """
 
-    def __init__(self, matrix: Any, preconditioner: Any = None, *, expected_lowest: float = np.inf) -> None:
-        self.matrix = as_operator(matrix)
+    def __init__(
+        self,
+        matrix: Any,
+        preconditioner: Any = None,
+        *,
+        expected_lowest: float = np.inf,
+        sketch: Operator | None = None,
+    ) -> None:
+        self.matrix, self.sketch = as_operator(matrix), sketch
         self.space = self.matrix.domain
         self.preconditioner = (
             Diagonal(self.space) if preconditioner is None else as_operator(preconditioner, self.space)
@@ -103,13 +114,18 @@ class ConjugateGradient:
         self.lowest, self.best_reduction = expected_lowest, 1.0
         self._safety = SAFETY if expected_lowest < np.inf else SAFETY_UNINFORMED
 
-    def iterate(self, x: np.ndarray, r: np.ndarray) -> Iterator[Recurrence]:
-        """Yield the state at the start and after each step. `x` and its residual `r` are updated in place."""
+    def iterate(self, x: np.ndarray, r: np.ndarray, rhs: np.ndarray | None = None) -> Iterator[Recurrence]:
+        """Yield the state at the start and after each step. `x` and its residual `r` are updated in place.
+
+        Only if `rhs` is given may the steps use the sketch, and the run then ends early if that misleads it.
+        """
+        matrix = self.matrix if rhs is None or self.sketch is None else self.sketch
         direction = self.preconditioner.apply(r)
         state = Recurrence(x, r, self._energy(r, direction))
         yield state
+        refreshed = state.rz
         while state.rz > 0:
-            image = self.matrix.apply(direction)
+            image = matrix.apply(direction)
             curvature = self.space.dot(direction, image)
             if not 0 < curvature < np.inf:
                 raise ConvergenceError(f"the matrix is not positive definite: a direction has pᵀKp = {curvature:g}")
@@ -117,8 +133,14 @@ class ConjugateGradient:
             kernels.combine(x, 1, direction, length)
             kernels.combine(r, 1, image, -length)
             del image
+            refresh = matrix is not self.matrix and state.rz < REFRESH_AT * refreshed
+            if refresh and rhs is not None:
+                r[:], refreshed = self._residual(rhs, x), state.rz
             z = self.preconditioner.apply(r)
             previous, state.rz = state.rz, self._energy(r, z)
+            if refresh and state.rz > MISLED_AT * previous:
+                self.sketch = None
+                return
             state.lengths.append(length)
             state.weights.append(state.rz / previous)
             kernels.combine(direction, state.weights[-1], z, 1)
@@ -159,7 +181,7 @@ class ConjugateGradient:
         try:
             while True:
                 del history[-1:]  # a restart estimates the same iterate again
-                for error, eigenvalue, fall in self._errors(x, r):  # noqa: B007
+                for error, eigenvalue, fall in self._errors(x, r, rhs):  # noqa: B007
                     history.append(error)
                     gained += fall
                     goal = max(tol, relative * gained**0.5)
@@ -174,10 +196,13 @@ class ConjugateGradient:
                 # Rounding makes the updated residual drift from the true one, and the drift has an error of its own.
                 drift, r = r, self._residual(rhs, x)
                 kernels.combine(drift, -1, r, 1)
-                history[-1] += (abs(self.space.dot(drift, self.preconditioner.apply(drift))) / eigenvalue) ** 0.5
+                hidden = (abs(self.space.dot(drift, self.preconditioner.apply(drift))) / eigenvalue) ** 0.5
+                history[-1] += hidden
                 if history[-1] <= goal:
                     return CGResult(x, len(history) - 1, history[-1], np.array(history), True)
-                if history[-1] > 0.9 * confirmed:
+                if hidden > goal and self.sketch is not None:
+                    self.sketch = None
+                elif history[-1] > 0.9 * confirmed:
                     raise ConvergenceError(
                         f"rounding stops the error at about {history[-1]:.3g}, above the tolerance of {goal:.3g}"
                     )
@@ -187,11 +212,11 @@ class ConjugateGradient:
             failure.last = CGResult(x, len(history) - 1, history[-1], np.array(history), False)
             raise
 
-    def _errors(self, x: np.ndarray, r: np.ndarray) -> Iterator[tuple[float, float, float]]:
+    def _errors(self, x: np.ndarray, r: np.ndarray, rhs: np.ndarray) -> Iterator[tuple[float, float, float]]:
         """Iterate, and yield the error bound, the eigenvalue that it assumes, and the last step's fall in ‖e‖²_K."""
         lowest: list[float] = []
         first = previous = phi = 1.0
-        for state in self.iterate(x, r):
+        for state in self.iterate(x, r, rhs):
             steps, fall = len(state.lengths), 0.0
             if steps == 0:
                 first = state.rz

@@ -63,10 +63,8 @@ class HarmonicSystem(System):
         _fix_modes_lost_to_offsets(covariance, blocks, observations, rows, deviations)
         prior = HarmonicPrecision(space, covariance)
         blocks *= prior.live[:, None, :]
-        reach = _signal_reach(blocks, prior, modes, _row_weights(observations, rows))
-        band_lmax = tuple(
-            max(reach[row] for row, (band, _) in enumerate(rows) if band == index) for index in range(len(observations))
-        )
+        chi_squared = modes.multiplicity[:, None] * _signal_to_noise(blocks, prior, _row_weights(observations, rows))
+        band_lmax = _band_lmax(np.cumsum(chi_squared[::-1], axis=0)[::-1] > NEGLIGIBLE_CHI_SQUARED, modes, rows)
         mixing, samplers = _mean_response(blocks, space, observations, band_lmax)
         if deviations:
             mixing, samplers = add_variation(blocks, prior, fields, observations, band_lmax, deviations)
@@ -112,6 +110,17 @@ class HarmonicSystem(System):
     def row_weights(self) -> np.ndarray:
         """τ for each row: the weight per steradian, averaged over the observed pixels."""
         return _row_weights(self.observations, self.rows)
+
+    @property
+    def signal_to_noise(self) -> np.ndarray:
+        """The table (degree, row) of the power that the priors expect over that of the noise; ∞ for free modes."""
+        return _signal_to_noise(self.blocks, self.prior, self.row_weights)
+
+    def cut_to(self, matters: np.ndarray, dtype: type) -> "HarmonicSystem":
+        """The system with mean SEDs whose transforms run in `dtype`, as far as `matters` (degree, row) is true."""
+        band_lmax = tuple(map(min, self.band_lmax, _band_lmax(matters, self.modes, self.rows)))
+        mixing, samplers = _mean_response(self.blocks, self.space, self.observations, band_lmax, dtype)
+        return replace(self, mixing=mixing, samplers=samplers, band_lmax=band_lmax, deviations=())
 
     def information(self, tau: np.ndarray) -> np.ndarray:
         """The table T of the data term, if the weight were a uniform `tau`, per row or per (degree, row)."""
@@ -185,11 +194,15 @@ def output_grid(geometry: Geometry, nside: int | None, fwhm: float | None) -> Ge
 
 
 def _mean_response(
-    blocks: np.ndarray, space: ProductSpace, observations: Sequence[Observation], band_lmax: Sequence[int]
+    blocks: np.ndarray,
+    space: ProductSpace,
+    observations: Sequence[Observation],
+    band_lmax: Sequence[int],
+    dtype: type | None = None,
 ) -> tuple[Operator, tuple[Operator, ...]]:
     pairs = zip(observations, band_lmax, strict=True)
     samplers = tuple(o.geometry.synthesis(lmax, o.stokes, o.seen) for o, lmax in pairs)
-    return PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers)), samplers
+    return PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers), dtype), samplers
 
 
 def _row_weights(observations: Sequence[Observation], rows: Sequence[tuple[int, str]]) -> np.ndarray:
@@ -262,10 +275,15 @@ def _fix_modes_lost_to_offsets(
         covariance[degree, lost, :] = covariance[degree, :, lost] = 0
 
 
-def _signal_reach(blocks: np.ndarray, prior: HarmonicPrecision, modes: HarmonicSpace, tau: np.ndarray) -> list[int]:
-    """For each row, the last multipole that matters: wide beams end long before the components do."""
+def _signal_to_noise(blocks: np.ndarray, prior: HarmonicPrecision, tau: np.ndarray) -> np.ndarray:
     variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
-    chi_squared = modes.multiplicity[:, None] * tau * np.einsum("lrf,lf->lr", blocks**2, variance)
-    chi_squared[((blocks != 0) & prior.free[:, None, :]).any(axis=2)] = np.inf
-    matters = np.cumsum(chi_squared[::-1], axis=0) > NEGLIGIBLE_CHI_SQUARED
-    return [int(np.ceil(modes.ell[max(count - 1, 0)])) for count in matters.sum(axis=0)]
+    signal = tau * np.einsum("lrf,lf->lr", blocks**2, variance)
+    signal[((blocks != 0) & prior.free[:, None, :]).any(axis=2)] = np.inf
+    return signal
+
+
+def _band_lmax(matters: np.ndarray, modes: HarmonicSpace, rows: Sequence[tuple[int, str]]) -> tuple[int, ...]:
+    """For each band, the last multipole that `matters` (degree, row): wide beams end long before the components do."""
+    reach = np.zeros(rows[-1][0] + 1, int)
+    np.maximum.at(reach, [band for band, _ in rows], np.ceil((modes.ell[:, None] * matters).max(axis=0)).astype(int))
+    return tuple(reach.tolist())
