@@ -145,6 +145,21 @@ def draws(comm, folder):
     return found
 
 
+def own_problems(comm, folder):
+    """A new problem for each item, on groups of ranks; then the same with a callback that fails on the last rank."""
+    groups = ls.Groups(comm, max(1, comm.size // 2))
+
+    def solve(seed, progress=None):
+        sky = planck_like(4, "single", seed)
+        return ls.Problem(sky.bands, sky.components, groups.comm).solve(progress=progress).alm["cmb"]
+
+    try:
+        groups.map(lambda seed: solve(seed, lambda now: 1 / (comm.size - 1 - comm.rank)), range(2))
+    except ZeroDivisionError:
+        return np.array(groups.map(solve, range(3)))
+    return None
+
+
 def outer_loops(comm, folder):
     """The evidence with ranks sharing each probe and taking their own, and MaxEnt."""
     sky, found = planck_like(4, "single"), {}
@@ -226,7 +241,10 @@ def errors(comm, folder):
     return found
 
 
-CASES = {case.__name__: case for case in (primitives, noise, errors, solves, draws, outer_loops, shares, checkpoints)}
+CASES = {
+    case.__name__: case
+    for case in (primitives, noise, errors, solves, draws, own_problems, outer_loops, shares, checkpoints)
+}
 
 if __name__ == "__main__":
     from mpi4py import MPI

@@ -37,7 +37,7 @@ def run(folder, ranks, *cases):
 @pytest.fixture(scope="module")
 def found(folder):
     """By number of ranks. Each job resumes the checkpoint of the one before."""
-    return {ranks: run(folder, ranks) for ranks in (1, 3, 2)} | {4: run(folder, 4, "draws")}
+    return {ranks: run(folder, ranks) for ranks in (1, 3, 2)} | {4: run(folder, 4, "draws", "own_problems")}
 
 
 def distance(sky, a, b):
@@ -87,6 +87,10 @@ def test_the_same_draws_however_the_ranks_are_grouped(found, ranks, groups):
     close(spread["error map"], alone["error map"], 1e-3)
     close(np.array(spread["simulations"]), np.array(alone["simulations"]), 1e-3)
     assert spread["computed"] == [list(range(rank * groups // ranks, 3, groups)) for rank in range(ranks)]
+
+
+def test_groups_make_problems_of_their_own_and_survive_an_error(found):
+    close(found[4]["own_problems"], found[1]["own_problems"], 1e-3)
 
 
 @several
