@@ -146,7 +146,8 @@ def _census(views: list[View], resample: Resampler) -> list[Gap]:
     if len(views) < 2 or not any(view.hides_any for view in views):
         return []
     grid = finest_grid(views).halved
-    ranks, gaps = grid.pixels.ranks, {}
+    ranks = grid.pixels.ranks
+    gaps: dict[frozenset[View], Gap] = {}
     hidden = [resample(view.hidden, view.grid, grid) for view in views]
     while True:
         clean, some, every = np.ones(grid.pixels.size, bool), False, True

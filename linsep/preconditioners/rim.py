@@ -39,7 +39,7 @@ class RimModel:
         hidden, overlap = _cosines()
         across = np.pi * np.arange(CELLS) / (CELLS * 2 * distances[0])
         ell, longest = np.hypot(across, wavenumber), np.hypot(across, LONGEST_WAVE * wavenumber)
-        count = max(np.count_nonzero(ell <= self._ell[-1]), 4)
+        count = max(int(np.count_nonzero(ell <= self._ell[-1])), 4)
         signal = np.interp(ell[:count], self._ell, self._signal)
         mix = np.column_stack([np.interp(longest[:count], self._ell, column) for column in self._mix.T])
         local = mix.sum(axis=0)
