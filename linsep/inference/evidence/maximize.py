@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
@@ -24,12 +25,14 @@ from .parameters import (
 )
 from .result import EvidenceFit
 from .score import Gauge, Probe
-from .scoring import Scoring, covariance
+from .scoring import FURTHEST_TILT, Scoring, covariance
 from .summary import Peak, describe
 from .surface import Surface
 
 if TYPE_CHECKING:
     from ...problem import Problem
+
+log = logging.getLogger("linsep")
 
 DEFAULT_STEPS = 100
 NEAR = 10.0  # standard errors from the maximum, within which one probe is no longer enough
@@ -37,7 +40,7 @@ ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
 SMALL = 20_000  # unknowns up to which probes cost next to nothing
 # The share of each parameter's variance that probe noise may add, and the fewest and the most probes:
-PROBE_RULE, PROBE_RULE_IF_SMALL = (0.35, 1, 4), (0.1, 4, 8)
+PROBE_RULE, PROBE_RULE_IF_SMALL = (0.5, 1, 4), (0.1, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -74,7 +77,7 @@ def maximize_evidence(
             of each: "theta", "slope" (with θ), "bands" (one θ per band of l), or the edges of those bands.
             Otherwise it is θ, or for a `PowerLawPrior` θ and the slope.
         noise: The bands whose noise variance gets a fitted scale, by name or index, or True for all.
-        probes: How many random probes estimate the traces. By default, enough to widen the errors by about a tenth.
+        probes: How many random probes estimate the traces. By default, enough that they widen the errors by little.
         tol: In standard errors, for the parameters, and in posterior σ, for the solution.
         maxiter: The most steps; 100 by default.
         progress: Called with every application of K.
@@ -109,6 +112,9 @@ def maximize_evidence(
         information = np.einsum("lii->li", peak.score.model.information.prior)
         smooth.update({name: chosen_bands(components[name], basis, information) for name in chosen})
         peak = run(tol)
+    for term, value in peak.moves:
+        if term.kind == "slope" and abs(value) > 0.999 * FURTHEST_TILT:
+            log.warning("component %r: its slope stops %+g from the start; it may be no power law", term.owner, value)
     result = describe(climb.surface, peak, tol)
     if not peak.converged:
         raise ConvergenceError(

@@ -12,7 +12,8 @@ import scipy.optimize
 
 FLOOR_INFORMATION = 1e-3  # a variance is as good as zero at 1/30 of its own error, and stops there
 LARGEST_FALL, LARGEST_RISE = np.log(50), np.log(1e4)  # in one step
-LARGEST_TILT = 0.7
+LARGEST_TILT = 1.0
+FURTHEST_TILT = 3.0  # in all. A sky that asks for more is no power law, and the solves would grind to a halt.
 SLOPE_WAITS_ABOVE = np.log(3)  # a slope is left alone while its level moves by more than this
 SLOPE_SPREAD = 2.0  # a Gaussian prior on the change in a slope, which matters only if the component is not seen
 RIDGE = 1e-9
@@ -35,22 +36,22 @@ class Scoring:
     def __init__(self, count: int, slopes: Mapping[int, int] | None = None) -> None:
         self.values, self.slopes = np.zeros(count), dict(slopes or {})
         self._is_slope = np.isin(np.arange(count), list(self.slopes))
-        self._last, self._reach = np.zeros(count), np.full(count, np.inf)
+        self._last, self._reach, self._turn = np.zeros(count), np.full(count, np.inf), np.eye(count)
 
     def regularised(self, information: np.ndarray) -> np.ndarray:
         return information + np.diag(self._is_slope / SLOPE_SPREAD**2 + 1e-200)
 
     def propose(self, gradient: np.ndarray, information: np.ndarray) -> tuple[np.ndarray, float]:
-        """The next change, and how many standard errors away the maximum seems to be."""
+        """The next change, for `take`, and how many standard errors away the maximum seems to be."""
         # Each slope turns about the multipole at which its level is best known, so that the two do not interfere.
-        turn = np.eye(len(gradient))
+        turn = self._turn = np.eye(len(gradient))
         for slope, level in self.slopes.items():
             turn[level, slope] = -information[level, slope] / max(information[level, level], 1e-200)
         gradient = turn.T @ (gradient - self._is_slope * self.values / SLOPE_SPREAD**2)
         information = turn.T @ self.regularised(information) @ turn
         floor = np.clip(np.log(FLOOR_INFORMATION / np.diag(information)) / 2, -LARGEST_FALL, 0)
-        low = np.where(self._is_slope, -LARGEST_TILT, np.expm1(floor))
-        high = np.where(self._is_slope, LARGEST_TILT, np.expm1(LARGEST_RISE))
+        low = np.where(self._is_slope, np.maximum(-LARGEST_TILT, -FURTHEST_TILT - self.values), np.expm1(floor))
+        high = np.where(self._is_slope, np.minimum(LARGEST_TILT, FURTHEST_TILT - self.values), np.expm1(LARGEST_RISE))
         relative = _bounded_maximum(gradient, information, low, high)
         in_errors = np.abs(relative) / np.sqrt(np.diag(covariance(information)))
         distance = max(in_errors.max(), np.sqrt(abs(relative @ information @ relative) / len(relative)))
@@ -58,17 +59,17 @@ class Scoring:
         if waiting:
             low[waiting], high[waiting] = -1e-12, 1e-12
             relative = _bounded_maximum(gradient, information, low, high)
-        change = np.where(self._is_slope, relative, np.log1p(relative))
+        change = np.log1p(relative, out=relative.copy(), where=~self._is_slope)
         for slope, level in self.slopes.items():
             change[slope] /= max(1, 1 + relative[level])
-        return turn @ change, float(distance)
+        return change, float(distance)
 
     def take(self, change: np.ndarray, errors: np.ndarray) -> None:
         """Move. A parameter that swings back by more than half of its last step is reined in."""
         swings = (change * self._last < -0.5 * self._last**2) & (np.abs(self._last) > np.minimum(0.05 * errors, 0.05))
         self._reach = np.where(swings, np.abs(self._last) / 2, self._reach * 2)
         self._last = np.clip(change, -self._reach, self._reach)
-        self.values = self.values + self._last
+        self.values = self.values + self._turn @ self._last
 
 
 def _bounded_maximum(gradient: np.ndarray, information: np.ndarray, low: np.ndarray, high: np.ndarray) -> np.ndarray:
