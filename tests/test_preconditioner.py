@@ -88,7 +88,7 @@ def iterations(bands, components, **options):
 
 @pytest.mark.parametrize(
     ("case", "most"),
-    [("single", 20), ("planck", 30), ("fullsky", 10), ("partial", 25), ("nested", 35), ("ground", 30), ("deep", 130)],
+    [("single", 20), ("planck", 30), ("fullsky", 10), ("partial", 25), ("nested", 35), ("ground", 20), ("deep", 110)],
 )
 def test_iterations_on_planck_like_skies(case, most):
     sky = planck_like(NSIDE, case)

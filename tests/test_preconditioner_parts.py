@@ -58,7 +58,7 @@ def test_a_coarse_patch_has_the_same_modes():
 def test_clearance_is_the_distance_from_a_straight_rim():
     grid = Patch((128, 128), 1.0)
     row = np.arange(128).repeat(128)
-    found = clearance(grid, row >= 40, np.ones(row.size, np.float32), grid.modes(grid.lmax).ell[1])
+    found = clearance(grid, row >= 40, (row < 40).astype(np.float32), grid.modes(grid.lmax).ell[1])
     assert not found[row < 40].any()
     near = (row >= 40) & (row < 60)
     np.testing.assert_allclose(found[near] / pixel_width(grid), row[near] - 39.5, rtol=0.1)
@@ -68,7 +68,7 @@ def test_clearance_is_the_distance_from_a_straight_rim():
 def test_clearance_is_half_the_radius_of_a_round_hole(radius):
     grid = Healpix(64)
     hidden = hp.pix2vec(64, np.arange(grid.pixels.size))[0] > np.cos(radius * pixel_width(grid))
-    found = clearance(grid, hidden, np.ones(hidden.size, np.float32), 1.0)
+    found = clearance(grid, hidden, (~hidden).astype(np.float32), 1.0)
     assert found.max() / pixel_width(grid) == pytest.approx(radius / 2, rel=0.3)
 
 

@@ -18,14 +18,22 @@ from .grids import RESOLVED, grid_for, pixel_width
 NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;
 NEIGHBOURS = np.array([0.3, 0.06] * 4, np.float32)  # the rest of it comes from the pixels at edges and corners.
 DEPTH_POWER_FAR, DEPTH_POWER_NEAR = 0.35, 0.5  # deeper data crowd more, and most at close range
+# Faint data cap the clearance near the length on which a field with C_l ∝ l⁻³ stands out of their noise.
+FAINT_SHARE, DEPTH_POWER_FAINT = 1.5, 2 / 3
 SATURATION = 2.0
 RINGING = 1e-3
 
 
 def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell: float) -> np.ndarray:
-    """The clearance in radians, with zero outside `hidden`. `lowest_ell` gives the size of the sky or the patch."""
+    """The clearance in radians, with zero outside `hidden`.
+
+    `depth` is each pixel's weight over the typical one, and `lowest_ell` gives the size of the sky or the patch.
+    """
     width, seen = pixel_width(grid), ~hidden
-    crowding = _far_crowding(grid, seen * depth**DEPTH_POWER_FAR, lowest_ell)
+    density = depth**DEPTH_POWER_FAR
+    density[hidden] = FAINT_SHARE * depth[hidden] ** DEPTH_POWER_FAINT
+    crowding = _far_crowding(grid, density, lowest_ell)
+    del density
     distances, straight = _straight_rim(width, lowest_ell)
     near_rim = np.flatnonzero(hidden & (crowding > 0.01))
     crowding[near_rim] += grid.neighbours(seen * depth**DEPTH_POWER_NEAR, near_rim) @ NEIGHBOURS

@@ -11,7 +11,7 @@ from ..system import Observation
 from .clearance import clearance
 from .grids import Resampler, pixel_width
 
-FAINT = 0.02  # a pixel below this share of its band's geometric mean weight counts as hidden
+FAINT = 0.15  # a pixel below this share of its band's geometric mean weight counts as hidden
 MOST_GAPS = 64
 
 
@@ -20,7 +20,7 @@ class View:
 
     Attributes:
         rows: Where it lies among the band's Stokes parameters.
-        hidden: This rank's pixels that have no weight to speak of.
+        hidden: This rank's pixels that are masked or faint.
         typical: The weight that the preconditioner takes for the whole sky, over the band's mean weight.
     """
 
@@ -43,11 +43,12 @@ class View:
         weights = np.empty(rows.shape[1], np.float32)
         return np.divide(rows[0] if len(rows) == 1 else rows.mean(axis=0), self._mean, out=weights, casting="same_kind")
 
-    def depth(self) -> np.ndarray:
-        """The weight of each pixel over the typical one, with one in the hidden pixels."""
+    def depth(self, *, filled: bool) -> np.ndarray:
+        """The weight of each pixel over the typical one. If `filled`, it is one in the hidden pixels."""
         weights = self._weights()
-        weights /= self.typical or 1.0
-        weights[self.hidden] = 1
+        weights /= self.typical
+        if filled:
+            weights[self.hidden] = 1
         return weights
 
 
@@ -122,7 +123,10 @@ class Coverage:
                 hidden &= resample(seen, coarse, grid) == 0
         if not grid.pixels.ranks.max(hidden.any()):
             return None
-        depth = mean_depth(finest, np.full(len(finest), 1 / len(finest)), grid, resample)
+        depth = np.zeros(hidden.size, np.float32)
+        for view in finest:
+            depth += view.depth(filled=False)
+        depth /= len(finest)
         return Region(grid, clearance(grid, hidden, depth, self._lowest_ell))
 
 
@@ -135,7 +139,7 @@ def mean_depth(views: Sequence[View], shares: np.ndarray, grid: Geometry, resamp
     sums: dict[Geometry, np.ndarray] = {}
     for view, share in zip(views, shares, strict=True):
         if share:
-            depth = view.depth()
+            depth = view.depth(filled=True)
             depth *= share
             sums[view.grid] = np.add(depth, sums.get(view.grid, 0), out=depth)
     return sum((resample(depth, own, grid) for own, depth in sums.items()), np.zeros(1, np.float32))
