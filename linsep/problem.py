@@ -90,7 +90,7 @@ class Problem:
     def with_components(
         self, components: Iterable[Component], noise_scale: Mapping[str, float] | None = None
     ) -> Problem:
-        """Another model for the same bands, which shares their checks and the multigrid set-up.
+        """Another model for the same bands, which shares their checks and the work on their masks.
 
         `noise_scale` multiplies the noise covariance of the bands that it names.
         """

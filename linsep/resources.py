@@ -18,10 +18,10 @@ from .system import HarmonicSystem, System
 GIB = 2**30
 # Measured on the benchmark problems.
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
-BYTES_PER_HIDDEN_PIXEL = 300  # the multigrid of the finest grid, at the peak of its set-up
+BYTES_PER_PIXEL, BYTES_PER_CHANNEL_PIXEL = 16, 12  # the preconditioner's maps: the masks', and each channel's
 BYTES_PER_HIDDEN_PIXEL_UNKNOWN = 500
-ITERATIONS_MASKED, ITERATIONS_FULL_SKY = 50, 12
-PRECONDITIONER_SHARE = 0.8  # of the time of K
+ITERATIONS_MASKED, ITERATIONS_FULL_SKY = 35, 8
+PRECONDITIONER_SHARE = 0.6  # of the time of K
 
 
 @dataclass(frozen=True)
@@ -64,7 +64,9 @@ def _memory(system: System) -> int:
     # A transform holds its map and Legendre coefficients of about twice that size.
     vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + 3 * largest_map)
     if isinstance(system, HarmonicSystem):
-        return int(vectors + BYTES_PER_HIDDEN_PIXEL * hidden * len({field.kind for field in system.fields}))
+        # A channel's grid has about four pixels per mode, and at most as many as the finest band.
+        channels = sum(min(4 * part.size, system.geometry.pixels.size) for part in system.space.parts)
+        return int(vectors + BYTES_PER_PIXEL * system.geometry.pixels.size + BYTES_PER_CHANNEL_PIXEL * channels)
     return int(vectors + (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields))
 
 

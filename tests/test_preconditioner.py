@@ -114,6 +114,14 @@ def test_offsets_cost_no_more_iterations(offsets):
     assert ls.Problem(bands, sky.components).solve().iterations <= 30
 
 
+def test_templates_that_look_like_a_component_cost_few_iterations():
+    sky = planck_like(NSIDE)
+    dust = {size: hp.ud_grade(sky.bands[-1].data, hp.npix2nside(size)) for size in (Z.size, Z.size // 4)}
+    bands = [replace(band, templates={"dust": dust[band.data.size]}) for band in sky.bands]
+    plain, fitted = (ls.Problem(own, sky.components).solve().iterations for own in (sky.bands, bands))
+    assert fitted <= plain + 6
+
+
 def test_every_band_with_its_own_mask():
     sky = planck_like(NSIDE)
     bands = []

@@ -19,11 +19,22 @@ from .uniform import UniformModel
 
 def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.ndarray]) -> np.ndarray:
     """`data` holds one vector per band, and they are taken one at a time."""
-    resample, stacked = coverage.resample, system.band_space.zeros()
-    parts = system.band_space.split(stacked)
-    for band, (observation, vector) in enumerate(zip(system.observations, data, strict=True)):
-        if isinstance(observation.noise, MarginalisedNoise):
-            vector = observation.noise.remove(vector)
+    pairs = zip((observation.noise for observation in system.observations), data, strict=True)
+    cleaned = (noise.remove(vector) if isinstance(noise, MarginalisedNoise) else vector for noise, vector in pairs)
+    b = back_project_filled(system, coverage, enumerate(cleaned))
+    coverage.resample.release()
+    if system.mean is not None:
+        system.prior.operator.add_to(b, system.mean)
+    return system.restrict(PerDegree(UniformModel(system, coverage).posterior, system.space).apply(b))
+
+
+def back_project_filled(
+    system: HarmonicSystem, coverage: Coverage, data: Iterable[tuple[int, np.ndarray]]
+) -> np.ndarray:
+    """AᵀN⁻¹d with the holes filled and the typical weight everywhere, for pairs of a band's index and its vector."""
+    stacked = system.band_space.zeros()
+    for band, vector in data:
+        observation = system.observations[band]
         grid, stokes = observation.geometry, observation.stokes
         rows = vector.reshape(len(stokes), -1)
         maps = np.zeros(rows.shape, np.float32)
@@ -32,15 +43,11 @@ def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.n
             for row, filled in zip(rows[view.rows], maps[view.rows], strict=True):
                 np.multiply(row, weight, out=filled, where=~view.hidden, casting="same_kind")
                 if view.hides_any:
-                    np.copyto(filled, _surroundings(filled, ~view.hidden, grid, resample), where=view.hidden)
-        del vector, rows
+                    np.copyto(filled, _surroundings(filled, ~view.hidden, grid, coverage.resample), where=view.hidden)
         maps *= grid.quadrature()
-        parts[band][:] = grid.synthesis(system.band_lmax[band], stokes).apply_adjoint(maps.reshape(-1))
-    resample.release()
-    b = system.mixing.apply_adjoint(stacked)
-    if system.mean is not None:
-        system.prior.operator.add_to(b, system.mean)
-    return system.restrict(PerDegree(UniformModel(system, coverage).posterior, system.space).apply(b))
+        transform = grid.synthesis(system.band_lmax[band], stokes)
+        stacked[system.band_space.slices[band]] = transform.apply_adjoint(maps.reshape(-1))
+    return system.mixing.apply_adjoint(stacked)
 
 
 def _surroundings(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray | float:
