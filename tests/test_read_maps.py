@@ -161,6 +161,13 @@ def test_regrade_matches_healpy(nside):
     np.testing.assert_allclose(regrade(SKY[0], nside), hp.ud_grade(SKY[0], nside))
 
 
+@pytest.mark.parametrize(("own", "nside"), [(12, 6), (16, 12), (6, 16), (8, 7)])
+def test_regrade_between_grids_that_do_not_nest(own, nside):
+    source, target = (hp.pix2vec(n, np.arange(12 * n**2))[0] for n in (own, nside))
+    np.testing.assert_allclose(regrade(source, nside), target, atol=0.75 * hp.nside2resol(min(own, nside)))
+    assert (regrade(np.ones(source.size, bool), nside) == 1).all()
+
+
 def test_flat_patch(tmp_path):
     image, header = SKY[0].reshape(12, 16), {"CTYPE1": "RA---TAN", "CTYPE2": "DEC--TAN", "BUNIT": "K_CMB"}
     header |= {"CD1_1": -0.03, "CD1_2": 0.04, "CD2_1": 0.04, "CD2_2": 0.03}

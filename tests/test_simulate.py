@@ -92,6 +92,7 @@ def test_masks():
     bands = planck_like(8, "partial", mask=north).bands
     np.testing.assert_array_equal(bands[0].mask, hp.ud_grade(north, 4))
     assert bands[-1].mask is None
+    assert [band.mask.mean() for band in planck_like(12).bands] == pytest.approx([0.68] * 9, abs=0.05)
 
 
 def test_refusals():

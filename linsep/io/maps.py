@@ -111,7 +111,7 @@ def regrade(values: np.ndarray, nside: int) -> np.ndarray:
     if own == nside:
         return values
     if own & (own - 1) or nside & (nside - 1):
-        raise InputError(f"a map cannot go from nside {own} to {nside}: both must be powers of two.")
+        return _resampled(values, own, nside)
     grid = ducc0.healpix.Healpix_Base(own, "RING")
     children = max(own // nside, 1) ** 2
     result = np.empty(12 * nside**2, np.result_type(values, np.float32))
@@ -119,6 +119,18 @@ def regrade(values: np.ndarray, nside: int) -> np.ndarray:
         first = nested * own**2 // nside**2
         result[part] = values[grid.nest2ring(first[:, None] + np.arange(children))].mean(axis=1)
     return result
+
+
+def _resampled(values: np.ndarray, own: int, nside: int) -> np.ndarray:
+    """Grids whose pixels do not nest: the mean over the points of a grid that is fine enough for both."""
+    points, source, target = (ducc0.healpix.Healpix_Base(n, "RING") for n in (max(own, 2 * nside), own, nside))
+    sums, counts = np.zeros((2, target.npix()))
+    for start in range(0, points.npix(), _CHUNK):
+        directions = points.pix2vec(np.arange(start, min(start + _CHUNK, points.npix())))
+        pixels = target.vec2pix(directions)
+        np.add.at(sums, pixels, values[source.vec2pix(directions)].astype(float))
+        np.add.at(counts, pixels, 1.0)
+    return sums / counts
 
 
 def is_iau(convention: str | None) -> bool:
