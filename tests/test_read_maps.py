@@ -152,7 +152,9 @@ def test_masks(save):
     np.testing.assert_array_equal(band.mask, [SEEN, ~SEEN])
     several = save({"GAL020": ~SEEN * 1.0, "GAL070": SEEN * 1.0}, None, "several.fits")
     np.testing.assert_array_equal(read(path, rms=1, mask={"file": several, "column": "gal070"}).mask, SEEN)
-    with pytest.raises(InputError, match="GAL020, GAL070"):
+    for hidden in (-1, -0.05, hp.UNSEEN):
+        np.testing.assert_array_equal(read(path, rms=1, mask=np.where(SEEN, 1.0, hidden)).mask, SEEN)
+    with pytest.raises(InputError, match=r"GAL020, GAL070.*beside its `file`"):
         read(path, rms=1, mask=several)
 
 
@@ -216,6 +218,8 @@ def test_preset_carries_the_unit_factor_and_asks_about_the_bandpass(save):
         ({}, {"rms": None}, "sigma0"),
         ({}, {"rms": None, "sigma0": 1}, "only 0 and 1"),
         ({}, {"mask": "missing.fits"}, "no such file"),
+        ({}, {"mask": "T"}, "not a mask"),
+        ({}, {"mask": 1}, "not a HEALPix map"),
         ({}, {"mask": {"colum": 1}}, "'colum'"),
         ({"coord": "G"}, {"mask": {"column": 1, "coordinates": "E"}}, "coordinates"),
     ],

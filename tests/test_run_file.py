@@ -185,7 +185,9 @@ def test_init_asks_for_what_the_files_omit_and_then_runs(tmp_path):
     )
     hp.write_map(files[2], 1e3 * sky)
     path = tmp_path / "runs" / "run.toml"
-    assert "NEEDED: bandpass, frequency, unit, rms" in linsep("init", *files, "-o", path)
+    hp.write_map(tmp_path / "masks.fits", [sky > 0, sky < 1], column_names=["GAL020", "GAL099"], dtype=np.uint8)
+    output = linsep("init", *files, "--mask", tmp_path / "masks.fits", "-o", path)
+    assert "NEEDED: mask.column, bandpass, frequency, unit, rms" in output
     assert "needs a `bandpass`" in linsep("check", path, status=2)
     assert "already exists" in linsep("init", *files, "-o", path, status=2)
     assert "one of the maps" in linsep("init", *files, "-o", files[0], "--overwrite", status=2)

@@ -9,7 +9,7 @@ import tomli_w
 
 from ..errors import InputError
 from ..io.atomic import atomic_write
-from ..io.maps import MapInfo, describe
+from ..io.maps import MapInfo, describe, needs_mask_column
 from ..io.runfile import toml_key
 from ..model.presets import PRESETS, Preset
 from ..model.units import parse_unit
@@ -20,6 +20,7 @@ _ARCHIVE_NAMES = {
     "planck": re.compile(r"(?:[LH]FI_SkyMap|npipe6v20)_0?(\d{2,3})(?:\D.*)?"),
     "wmap": re.compile(r"wmap_band_.*_9yr_(K|Ka|Q|V|W)_v.*"),
 }
+_ORDERING = f'ordering = "RING"  # {NEEDED}: or "NESTED"; the header does not say'
 _PLACEHOLDER = f"""[bands.first]
 # map = "sky.fits"  # {NEEDED}: a HEALPix map or a FITS image. Add a table like this for each band.
 # frequency = 143.0  # GHz
@@ -45,10 +46,9 @@ tol = 0.1  # no pixel or a_lm is off by more than this many posterior standard d
 def write_run_file(
     terminal: Terminal, maps: list[Path], path: Path, mask: Path | None, *, polarized: bool, overwrite: bool
 ) -> None:
-    maps = list(dict.fromkeys(map for map in maps if map != mask))  # *.fits also matches the mask
+    # *.fits also matches the mask.
+    maps = [file for file in dict.fromkeys(maps) if mask is None or file.resolve() != mask.resolve()]
     headers = [describe(file) for file in maps]
-    if mask is not None:
-        describe(mask)
     if path.exists():
         if path.is_dir() or any(path.samefile(file) for file in [*maps, mask] if file):
             raise InputError(f"{path} is a folder or one of the maps. Give --output the name of a new run file.")
@@ -57,7 +57,7 @@ def write_run_file(
     presets = [_preset(file) for file in maps]
     blocks = [
         "# A linsep run file. Paths are relative to this file, and `linsep check` shows what they mean.\n",
-        _every_band(None if mask is None else _relative(mask, path), any(presets)),
+        _every_band(_mask(mask, path), any(presets)),
     ]
     names: list[str] = []
     for file, header, preset in zip(maps, headers, presets, strict=True):
@@ -74,7 +74,7 @@ def write_run_file(
     with atomic_write(path) as stream:
         stream.write(text.encode(errors="replace"))
     terminal.say(f"Wrote {path} with {len(maps)} band{'s' * (len(maps) != 1)}.")
-    missing = dict.fromkeys(re.findall(rf"(?m)^# (\w+) = .*# {NEEDED}", text))
+    missing = dict.fromkeys(re.findall(rf"(?m)^# ([\w.]+) = .*# {NEEDED}", text))
     if missing:
         terminal.say(
             f"The files do not say everything. Fill in the lines marked {NEEDED}: {', '.join(missing)}.", "yellow"
@@ -102,9 +102,19 @@ def _setting(key: str, value: Any) -> str:
     return tomli_w.dumps({key: value}).strip()
 
 
-def _every_band(mask: str | None, has_presets: bool) -> str:
-    lines = ["[every_band]  # these hold wherever a band does not say otherwise"]
-    lines.append(_setting("mask", mask) if mask else '# mask = "mask.fits"  # 1 where the sky is used; of any nside')
+def _mask(file: Path | None, run_file: Path) -> list[str]:
+    if file is None:
+        return ['# mask = "mask.fits"  # 1 where the sky is used; of any nside']
+    header, needed = describe(file), []
+    if needs_mask_column(header):
+        needed.append(f"# mask.{_setting('column', header.columns[-1])}  # {NEEDED}: one of {list(header.columns)}")
+    if header.nside is not None and header.ordering is None:
+        needed.append(f"# mask.{_ORDERING}")
+    return ["mask." * bool(needed) + _setting("file" if needed else "mask", _relative(file, run_file)), *needed]
+
+
+def _every_band(mask: list[str], has_presets: bool) -> str:
+    lines = ["[every_band]  # these hold wherever a band does not say otherwise", *mask]
     lines.append("# offsets = false  # by default each band's monopole and dipole are fitted")
     if has_presets:
         lines += [
@@ -131,7 +141,7 @@ def _band(name: str, file: str, header: MapInfo, preset: Preset | None, polarize
         said = f"the header's {header.unit!r} is not enough" if header.unit else "the header has none"
         lines.append(f'# unit = "uK_CMB"  # {NEEDED}: {said}; or K_CMB, mK_CMB, uK_RJ, MJy/sr')
     if header.nside is not None and header.ordering is None:
-        lines.append(f'# ordering = "RING"  # {NEEDED}: or "NESTED"; the header does not say')
+        lines.append(f"# {_ORDERING}")
     if header.nside is None and header.pixel_size is None:
         lines.append(f"# pixel_size = 5.0  # {NEEDED}: in arcmin")
     if header.noise is None:

@@ -233,7 +233,7 @@ def _masks(data: Source, stokes: str, mask: Any, polarization_mask: Any, thresho
     def read(given: Any) -> np.ndarray:
         source = data.companion(given)
         if source is None:
-            values = np.ma.filled(np.ma.asarray(given), 0)
+            values = np.atleast_1d(np.ma.filled(np.ma.asarray(given), 0))
             if values.ndim == 2 and data.info.nside is not None:
                 return np.stack([observed(row, data.info.nside, threshold) for row in values])
             seen = observed(values, data.info.nside, threshold)

@@ -83,11 +83,22 @@ def _cached_mask(
     hdu: int | str | None,
     ordering: str | None,
 ) -> np.ndarray:
-    values = read_map(file, column, hdu=hdu, ordering=ordering)
+    info = describe(file, hdu)
     with naming(file):
+        if column is None and needs_mask_column(info):
+            raise InputError(
+                f"it holds {', '.join(info.columns)}. Name the mask's `column` beside its `file`, as in "
+                f'mask = {{ file = "{file.name}", column = "{info.columns[-1]}" }}.'
+            )
+        values = read_map(file, column, hdu=hdu, ordering=ordering)
         seen = observed(values, nside if values.ndim == 1 else None, threshold)
     seen.flags.writeable = False
     return seen
+
+
+def needs_mask_column(info: MapInfo) -> bool:
+    """Whether a file holds several masks, with none that is plainly the intensity's."""
+    return len(info.columns) > 1 and "I" not in info.stokes
 
 
 def observed(mask: np.ndarray, nside: int | None, threshold: float) -> np.ndarray:
@@ -95,6 +106,9 @@ def observed(mask: np.ndarray, nside: int | None, threshold: float) -> np.ndarra
     if not 0 < threshold <= 1:
         raise InputError(f"a mask's threshold must be above 0 and at most 1, not {threshold}.")
     if mask.dtype != bool:
+        negative = mask[mask < -0.5]  # flags such as -1 and UNSEEN are whole numbers, and ringing is weaker
+        if (negative != np.round(negative)).any():
+            raise InputError("this is a map of the sky, not a mask, which is 1 where observed and 0 elsewhere.")
         mask = np.fmax(mask, 0)  # unlike maximum, this turns NaN into 0
         np.minimum(mask, 1, out=mask)
     return (mask if nside is None else regrade(mask, nside)) >= threshold
@@ -145,7 +159,10 @@ def _is_nested(ordering: str | None, nside: int) -> bool:
     name = (ordering or "").upper()
     if name not in ("RING", "NESTED", "NEST"):
         found = f"ORDERING is {ordering!r}" if ordering else "the header has no ORDERING"
-        raise InputError(f'{found}. Set `ordering` to "RING" or "NESTED" for this file.')
+        raise InputError(
+            f'{found}. Set `ordering` to "RING" or "NESTED". For any file but a band\'s own it goes in a table, as in '
+            'mask = { file = "mask.fits", ordering = "RING" }.'
+        )
     if name != "RING" and nside & (nside - 1):
         raise InputError(f"NESTED order needs an nside that is a power of two, not {nside}.")
     return name != "RING"
