@@ -100,6 +100,8 @@ def test_noise_in_every_form(save):
     wmap = Band.from_fits(path, preset="wmap-V", bandpass="none")
     np.testing.assert_allclose(wmap.variance[SEEN], 3131**2 / hits[SEEN])
     assert (wmap.frequency, wmap.fwhm, wmap.name) == (60.8, 21.0, "wmap-V")
+    smoothed = path.rename(path.with_name("wmap_band_smth_imap_r9_9yr_V_v5.fits"))
+    assert Band.from_fits(smoothed, preset="wmap-V", bandpass="none").fwhm == 60
 
 
 @pytest.mark.parametrize(("convention", "sign"), [("COSMO", 1), ("IAU", -1)])

@@ -9,10 +9,10 @@ import tomli_w
 
 from ..errors import InputError
 from ..io.atomic import atomic_write
+from ..io.bands import header_unit, preset_fwhm
 from ..io.maps import MapInfo, describe, needs_mask_column
 from ..io.runfile import toml_key
 from ..model.presets import PRESETS, Preset
-from ..model.units import parse_unit
 from .terminal import Terminal
 
 NEEDED = "NEEDED"
@@ -119,7 +119,7 @@ def _every_band(mask: list[str], has_presets: bool) -> str:
     if has_presets:
         lines += [
             "# Give each band that has a preset its bandpass file, or choose to go without: that takes the band as",
-            "# one frequency, which misjudges foregrounds by up to about 15%.",
+            "# one frequency, which misjudges foregrounds by about 10%.",
             f'# bandpass = "none"  # {NEEDED}, unless each band names a file',
         ]
     return "\n".join([*lines, ""])
@@ -151,21 +151,18 @@ def _band(name: str, file: str, header: MapInfo, preset: Preset | None, polarize
         lines.append(f"# sigma0 = 1.0  # {NEEDED}: the rms of one hit of {header.noise[1]}, in the map's unit")
     else:
         lines.append(f"# The noise is read from the column {header.noise[1]}.")
-    if preset and "_smth_" in Path(file).name:
-        lines.append("fwhm = 60.0  # arcmin: WMAP's smth maps are smoothed to one degree")
-    elif preset:
-        lines.append(f'# beam = "beam.fits"  # B_l, in place of a Gaussian of {preset.fwhm} arcmin')
+    if preset:
+        lines.append(f'# beam = "beam.fits"  # B_l, in place of a Gaussian of {preset_fwhm(preset, file)} arcmin')
     else:
         lines.append('# fwhm = 60.0  # the beam in arcmin, or beam = "a file of B_l"; by default there is none')
     return "\n".join([*lines, ""])
 
 
 def _has_unit(header: MapInfo, preset: Preset | None) -> bool:
-    is_wmap = header.telescope == "WMAP" or (preset is not None and preset.name.startswith("wmap"))
     try:
-        parse_unit(header.unit)
+        header_unit(header.unit, header, preset)
     except InputError:
-        return is_wmap and header.unit == "mK"
+        return False
     return True
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping
 from dataclasses import replace
+from fnmatch import fnmatch
 from functools import partial
 from os import PathLike
 from pathlib import Path
@@ -17,7 +18,7 @@ from ..model.presets import Preset, find_preset
 from ..model.units import Unit, is_stated, microkelvin_per_unit, parse_unit
 from ..system.band_maps import MASK_THRESHOLD
 from .files import FilePath, has_extension, is_fits, naming
-from .header import Columns
+from .header import Columns, MapInfo
 from .instrument import read_bandpass, read_beam
 from .maps import observed, read_mask
 from .noise import read_variance
@@ -94,7 +95,7 @@ def read_band(
         data=(),
         variance=1.0,
         name=known.name if known and name is None else name,
-        fwhm=known.fwhm if known and fwhm is None and beam is None else fwhm,
+        fwhm=preset_fwhm(known, path) if known and fwhm is None and beam is None else fwhm,
         pixel_window=pixel_window,
         pixel_size=info.pixel_size if pixel_size is None else pixel_size,
         offsets=offsets,
@@ -134,6 +135,17 @@ def read_band(
         )
 
 
+def preset_fwhm(preset: Preset, path: FilePath) -> float:
+    """The instrument's beam, except in the files that WMAP's archive has smoothed to one degree."""
+    return 60.0 if fnmatch(Path(path).name, "wmap_*smth_*") else preset.fwhm
+
+
+def header_unit(written: str, info: MapInfo, preset: Preset | None) -> Unit:
+    """WMAP's bare "mK" is always thermodynamic."""
+    is_wmap = info.telescope == "WMAP" or (preset is not None and preset.name.startswith("wmap"))
+    return parse_unit(written, "K_CMB" if is_wmap and written == "mK" else None)
+
+
 def _stokes(data: Source, stokes: str | None) -> str:
     if stokes is not None:
         if stokes.upper() not in ("I", "QU", "IQU"):
@@ -164,9 +176,7 @@ def _data_unit(data: Source, stokes: str, preset: Preset | None) -> Unit:
         return parse_unit(data.unit)
     positions = data.info.select(data.column, "I" if data.is_cut_sky else stokes)
     written = [unit for position in positions if is_stated(unit := data.info.units[position])]
-    # WMAP's "mK" is always thermodynamic.
-    is_wmap = data.info.telescope == "WMAP" or (preset is not None and preset.name.startswith("wmap"))
-    units = {parse_unit(unit, "K_CMB" if is_wmap and unit == "mK" else None) for unit in written or [data.info.unit]}
+    units = {header_unit(unit, data.info, preset) for unit in written or [data.info.unit]}
     if len(units) > 1:
         raise InputError(f"its columns are in different units, {written}. If the header is wrong, set `unit`.")
     return units.pop()
