@@ -3,6 +3,7 @@ import tracemalloc
 import healpy as hp
 import numpy as np
 import pytest
+from astropy import units as astropy_units
 from astropy.io import fits
 from astropy.table import Table
 
@@ -196,6 +197,20 @@ def test_the_user_overrides_a_wrong_header(save):
     np.testing.assert_allclose(mixed.variance, VARIANCE)
 
 
+def test_a_unit_that_contradicts_the_header_is_warned_of(save, caplog):
+    for written in ("K", "Kcmb", None):
+        read(save({"T": SKY[0]}, written), rms=1, unit="K_CMB")
+    assert not caplog.records
+    read(save({"T": SKY[0]}, "MJy/sr"), rms=1, unit="K_CMB")
+    assert "header says otherwise" in caplog.text
+
+
+def test_noise_keeps_its_unit_beside_a_column_in_another(save):
+    path = save({"T": SKY[0] / 1e6, "SMALL": SKY[0], "II_COV": VARIANCE / 1e12}, ["K_CMB", "uK_CMB", "K_CMB^2"])
+    band = read(path, column=np.int64(1))
+    np.testing.assert_allclose([band.data, band.variance], [SKY[0], VARIANCE])
+
+
 def test_preset_carries_the_unit_factor_and_asks_about_the_bandpass(save):
     path = save({"I_STOKES": SKY[0]}, "MJy/sr")
     with pytest.raises(InputError, match='bandpass="none"'):
@@ -216,6 +231,9 @@ def test_preset_carries_the_unit_factor_and_asks_about_the_bandpass(save):
         ({}, {"stokes": "IQU"}, "Stokes Q"),
         ({}, {"hdu": 3}, "no extension 3"),
         ({}, {"frequency": None}, "frequency"),
+        ({"extra_header": [("FREQ", 408, "[MHz]")]}, {"frequency": None}, "frequency"),
+        ({"unit": ["uK_CMB", "uK^-2"]}, {"rms": None, "variance": "N_OBS"}, "`inverse_variance`"),
+        ({}, {"rms": 1 * astropy_units.uK}, "plain numbers"),
         ({}, {"variance": 1}, "twice"),
         ({}, {"rms": None}, "sigma0"),
         ({}, {"rms": None, "sigma0": 1}, "only 0 and 1"),

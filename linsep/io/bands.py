@@ -1,6 +1,8 @@
 """A Band from an archive's files."""
 
+import logging
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from fnmatch import fnmatch
 from functools import partial
@@ -23,6 +25,8 @@ from .instrument import read_bandpass, read_beam
 from .maps import observed, read_mask
 from .noise import read_variance
 from .sources import Source, check_keys
+
+logger = logging.getLogger(__name__)
 
 # Values themselves; a file; a column of the band's own file; or a table of the fields of `Source`.
 MapOption = ArrayLike | FilePath | Mapping[str, Any]
@@ -172,8 +176,16 @@ def _check_grid(data: Source, pixel_size: float | None, stokes: str) -> None:
 
 
 def _data_unit(data: Source, stokes: str, preset: Preset | None) -> Unit:
-    if data.unit is not None:
-        return parse_unit(data.unit)
+    if data.unit is None:
+        return _written_unit(data, stokes, preset)
+    stated = parse_unit(data.unit)
+    with suppress(InputError):  # a header that leaves the unit open contradicts nothing
+        if _written_unit(data, stokes, preset) != stated:
+            logger.warning("%s is read as %s, although its header says otherwise", data.file, data.unit)
+    return stated
+
+
+def _written_unit(data: Source, stokes: str, preset: Preset | None) -> Unit:
     positions = data.info.select(data.column, "I" if data.is_cut_sky else stokes)
     written = [unit for position in positions if is_stated(unit := data.info.units[position])]
     units = {header_unit(unit, data.info, preset) for unit in written or [data.info.unit]}

@@ -6,6 +6,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..operators.healpix import LARGEST_NSIDE
 from .files import FilePath, find_hdu, list_hdus, open_fits
@@ -85,7 +87,7 @@ class MapInfo:
                 missing = stokes[found.index(None)]
                 raise InputError(f"no column is named as Stokes {missing}. {listing}: choose with `column`.")
         else:
-            chosen = [column] if isinstance(column, str | int) else list(column)
+            chosen = [column] if isinstance(column, str | int | np.integer) else list(column)
             found = [self._position(one) for one in chosen]
             if not found or None in found:
                 raise InputError(f"there is no column {chosen[found.index(None)] if found else chosen!r}. {listing}.")
@@ -120,7 +122,7 @@ def describe(path: FilePath, hdu: int | str | None = None) -> MapInfo:
             ordering=_text(header, "ORDERING"),
             coordinates=coordinate_system(frame),
             convention=_text(header, "POLCCONV") or _text(header, "POL_CONV"),
-            frequency=_frequency(header.get("FREQ")),
+            frequency=_frequency(chosen.header if "FREQ" in chosen.header else hdus[0].header),
             telescope=_text(header, "TELESCOP"),
             **(_image_layout(chosen, hdus) if chosen.is_image else _table_layout(chosen, header)),
         )
@@ -193,10 +195,12 @@ def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
     }
 
 
-def _frequency(value: Any) -> float | None:
+def _frequency(header: Any) -> float | None:
     """FREQ has no standard unit. A bare number counts only within the range where it can hardly be MHz or Hz."""
-    match = re.fullmatch(r"(\d+\.?\d*)\s*(GHz)?", str(value).strip(), re.IGNORECASE)
-    return float(match[1]) if match and 0 < float(match[1]) < (math.inf if match[2] else 1000) else None
+    match = re.fullmatch(r"(\d+\.?\d*)\s*(GHz)?", str(header.get("FREQ")).strip(), re.IGNORECASE)
+    if match is None or (not match[2] and re.search(r"(?i)(?<!G)Hz", header.comments["FREQ"])):
+        return None
+    return float(match[1]) if 0 < float(match[1]) < (math.inf if match[2] else 1000) else None
 
 
 def _text(header: dict[str, Any], keyword: str) -> str | None:

@@ -1,5 +1,6 @@
 """A band's noise, from any of the forms that archives use, as a variance in µK_CMB²."""
 
+import re
 from collections.abc import Callable
 from dataclasses import replace
 from itertools import combinations_with_replacement
@@ -12,6 +13,8 @@ from ..model.units import Unit, is_stated, parse_unit, unsquared
 from .files import naming
 from .maps import is_iau
 from .sources import Source
+
+_INVERSE = re.compile(r"^\s*1\s*/|-2\)?\s*$")
 
 
 def read_variance(
@@ -77,6 +80,8 @@ def _choose(data: Source, given: dict[str, Any], sigma0: np.ndarray | None) -> t
 
 
 def _from_array(value: Any, form: str) -> np.ndarray:
+    if getattr(value, "unit", None) is not None:
+        raise InputError(f"`{form}` must be plain numbers in the map's unit, not a quantity in {value.unit}.")
     values = np.ma.asarray(value)
     if values.dtype.kind not in "fiu":
         raise InputError(f"`{form}` must be numbers, a column or a file, not {value!r}.")
@@ -118,7 +123,10 @@ def _noise_unit(source: Source, form: str, data: Source, data_unit: Unit) -> Uni
         return data_unit
     if form == "rms" and unsquared(written) != written.strip("() "):
         raise InputError(f"its unit, {written!r}, is not that of an rms. Give it as a variance, or state its `unit`.")
-    if source.unit is None and source.file == data.file and _alike(unsquared(written), data.info.unit):
+    if form == "variance" and _INVERSE.search(written):
+        raise InputError(f"its unit, {written!r}, is that of a weight. Give it as `inverse_variance`.")
+    is_corrected = data.unit is not None and source.unit is None and source.file == data.file
+    if is_corrected and _alike(unsquared(written), data.info.unit):
         return data_unit
     return parse_unit(unsquared(written), bare=data_unit.kind)
 
