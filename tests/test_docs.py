@@ -24,7 +24,16 @@ def test_links(page):
 
 @pytest.mark.parametrize(
     "name",
-    ["solving", "templates", "polarisation", "operators", "laplacian-prior", "varying-spectra", "maximum-entropy"],
+    [
+        "solving",
+        "templates",
+        "polarisation",
+        "operators",
+        "laplacian-prior",
+        "varying-spectra",
+        "maximum-entropy",
+        "evidence",
+    ],
 )
 def test_examples(name):
     text, variables = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8"), {}

@@ -58,7 +58,7 @@ def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
 
 def _read_band(path: Path, noise_scale: float = 1.0, **options: Any) -> Band:
     band = read_band(path, **options)
-    return band if noise_scale == 1 else replace(band, variance=np.asarray(band.variance) * noise_scale)
+    return replace(band, noise_scale=noise_scale)
 
 
 def band_file(run: RunFile, name: str) -> Path:

@@ -42,7 +42,7 @@ def solve_until_settled(
         del image
     history: list[Any] = []
     phi, gained, previous = 1.0, 0.0, 0.0
-    for state in solver.iterate(x, r):
+    for state in solver.iterate(x, r, rhs):
         steps = len(history)
         history.append(measure(x))
         if steps:
@@ -51,7 +51,7 @@ def solve_until_settled(
             solver.lowest = min(solver.lowest, state.lowest_eigenvalue())
             left = phi * state.rz / solver.lowest
             if left <= NEGLIGIBLE_SHARE**2 * (energy + gained):
-                break
+                return x, 0.0
             stretch = np.array(history[-1 - max(2, steps // 3) :])
             change = float(np.max(np.abs(stretch - history[-1]) / tolerance(history[-1]), initial=0))
             if steps >= 2 and change <= 1 and left <= max(SHARE_LEFT * gained, NEGLIGIBLE_SHARE * energy):
@@ -59,7 +59,8 @@ def solve_until_settled(
             if steps >= DEFAULT_MAXITER:
                 raise ConvergenceError(f"a solve has not settled in {steps:,} iterations")
         previous = state.rz
-    return x, 0.0
+    # With a residual left, the solver's sketch of K has misled it, and is dropped.
+    return solve_until_settled(solver, rhs, measure, tolerance, x, each) if previous else (x, 0.0)
 
 
 def probe_inverse(

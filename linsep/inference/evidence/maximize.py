@@ -38,9 +38,9 @@ DEFAULT_STEPS = 100
 NEAR = 10.0  # standard errors from the maximum, within which one probe is no longer enough
 ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
-SMALL = 20_000  # unknowns up to which probes cost next to nothing
+CHEAP = 2e5  # probes cost next to nothing if the unknowns times the iterations of a solve are fewer than this
 # The share of each parameter's variance that probe noise may add, and the fewest and the most probes:
-PROBE_RULE, PROBE_RULE_IF_SMALL = (0.5, 1, 4), (0.1, 4, 8)
+PROBE_RULE, PROBE_RULE_IF_CHEAP = (0.5, 1, 4), (0.1, 4, 8)
 
 
 @dataclass(frozen=True)
@@ -139,7 +139,7 @@ class _Climb:
     ) -> None:
         self.surface = surface(problem, self._report)
         self._seed, self._fixed_count, self._limit, self._progress = seed, probes, limit, progress
-        self._count, self._steps, self.distance = 1, 0, np.inf
+        self._count, self._steps, self._iterations, self.distance = 1, 0, 0, np.inf
         self._moves: list[tuple[Term, float]] = []
 
     def _report(self) -> None:
@@ -161,6 +161,7 @@ class _Climb:
             inverse = covariance(scoring.regularised(surface.fisher(score, columns)))
             gauge = _gauge(columns, inverse, precision)
             misfit, probes = score.misfit(gauge), list[Probe]()
+            self._iterations = self._iterations or surface.problem.groups.across.broadcast(surface.applications)
             while len(probes) < self._count:
                 probes = surface.probes(score, self._seed, self._count, gauge, probes)
                 gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2
@@ -185,8 +186,8 @@ class _Climb:
         """The number of probes, given the share of each parameter's variance that a single one would add."""
         if self._fixed_count is not None:
             return self._fixed_count
-        small = self.surface.problem.system.space.whole_size <= SMALL
-        share, fewest, most = PROBE_RULE_IF_SMALL if small else PROBE_RULE
+        cheap = self.surface.problem.system.space.whole_size * self._iterations <= CHEAP
+        share, fewest, most = PROBE_RULE_IF_CHEAP if cheap else PROBE_RULE
         needed = int(np.clip(np.ceil(shares.max() / share), fewest, most))
         return needed if needed > 1.5 * self._count else self._count
 

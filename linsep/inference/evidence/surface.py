@@ -11,8 +11,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.linalg
 
+from ...preconditioners.sketch import sketch
 from ...solvers.cg import ConjugateGradient
-from ...system import System
+from ...system import HarmonicSystem, System
 from .basis import basis_of
 from .local_model import Information, LocalModel, Regions
 from .prior_mean import PriorMean, coupled_mean
@@ -73,7 +74,9 @@ class Surface:
             self._solver, self._built_at = self.problem.solver_for(system), point
         if np.array_equal(point, self._built_at):
             return self._solver
-        return ConjugateGradient(system.matrix, self._solver.preconditioner, expected_lowest=self._solver.lowest)
+        old = self._solver
+        cheaper = sketch(system) if old.sketch is not None and isinstance(system, HarmonicSystem) else None
+        return ConjugateGradient(system.matrix, old.preconditioner, expected_lowest=old.lowest, sketch=cheaper)
 
     def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
         system, (change, noise) = self.system(point), self.split(point)
@@ -87,7 +90,11 @@ class Surface:
         self._last = point
         model = LocalModel.of(system, self.basis, self.regions, np.exp(noise) if bands else None)
         mean = self.mean.rescaled(self.basis, change)
-        return Score(system, self.solver(system, point), self.basis, model, mean, fields, bands, self.starts, self.tick)
+        solver = self.solver(system, point)
+        if "data" not in self.starts:
+            guess = self.problem.solver_for.start(system, (o.data() for o in system.observations))
+            self.starts.update({} if guess is None else {"data": guess})
+        return Score(system, solver, self.basis, model, mean, fields, bands, self.starts, self.tick)
 
     def probes(self, score: Score, seed: int, count: int, gauge: Gauge, known: Sequence[Probe] = ()) -> list[Probe]:
         """The first `count` probes, of which some may be `known`. Each solve stays with the same group of ranks."""

@@ -147,15 +147,15 @@ def _gradient(surface: Surface, solution: Solution, seed: int, count: int) -> tu
     terms = [Term("level", c.name, fields) for c in components for fields in field_sets(c, basis)]
     if not terms:
         return {}, {}
-    columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin, probed_fields(terms, basis))
     surface.starts["data"] = solution.x
+    columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin, probed_fields(terms, basis))
     # A first guess at the error is the statistical one over the root of the count. Without a mask it is far too large.
     scale = np.sqrt(np.diag(surface.fisher(score, columns)) / count) + 1e-12
     while True:
         gauge = Gauge(lambda cells: cells @ columns / 2, lambda _, scale=scale: 0.03 * scale)  # type: ignore[misc]
         traces = np.array([probe.trace @ columns / 2 for probe in surface.probes(score, seed, count, gauge)])
         errors = np.maximum(traces.std(axis=0, ddof=1) / count**0.5, 1e-9 * np.abs(traces).max(axis=0) + 1e-12)
-        if (errors > 0.2 * scale).all():
+        if (errors > 0.4 * scale).all():
             break
         scale = np.minimum(scale, errors)
     values = traces.mean(axis=0) - score.misfit(gauge) @ columns / 2
