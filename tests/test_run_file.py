@@ -73,7 +73,7 @@ def test_quoted_numbers_and_any_letter_case(tmp_path):
 
 def test_band_keys_are_those_of_the_reader():
     keywords = set(inspect.signature(read_band).parameters) - {"path", "name", "noise"}
-    assert set(schema.BandSection.model_fields) == keywords | {"map", "noise_scale"}
+    assert set(schema.BandSection.model_fields) == keywords | {"map"}
 
 
 def test_every_key_is_in_the_manual():
@@ -103,8 +103,19 @@ def test_a_band_overrides_the_shared_keys_and_paths_follow_the_file(tmp_path, mo
     settings["bands"]["mid"] |= {"variance": 4.0, "beam": "beam.txt", "noise_scale": 3.0}
     monkeypatch.chdir(tmp_path / "data")
     (low, mid, _), _ = build(save(tmp_path, settings | {"data_folder": "data"}))
-    assert (low.variance, low.fwhm, mid.variance, mid.fwhm) == (25, 400, 12, None)
+    assert (low.variance, low.fwhm, mid.variance, mid.noise_scale, mid.fwhm) == (25, 400, 4, 3, None)
     np.testing.assert_allclose(mid.beam, 0.9 ** np.arange(30))
+
+
+def test_a_bands_own_noise_displaces_a_shared_sigma0_and_the_reverse(tmp_path):
+    _, settings = sphere_run(tmp_path)
+    hp.write_map(tmp_path / "hits.fits", np.full(12 * NSIDE**2, 4.0))
+    settings["bands"]["low"] |= {"hits": "hits.fits", "sigma0": 6.0, "bandpass": "None"}
+    settings["components"]["cmb"]["spectrum"] = "LCDM"
+    assert [np.mean(band.variance) for band in build(save(tmp_path, settings))[0]] == [9, 25, 25]
+    settings["bands"]["mid"]["rms"] = settings["every_band"].pop("rms")
+    settings["every_band"] |= {"hits": "hits.fits", "sigma0": 2.0}
+    assert [np.mean(band.variance) for band in build(save(tmp_path, settings))[0]] == [9, 25, 1]
 
 
 def test_component_keys_reach_the_model(tmp_path):

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Callable, Sequence
-from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -49,16 +48,12 @@ def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
             for key in options.keys() & _MAP_KEYS:
                 options[key] = _band_map(run, options[key], path, options.get("hdu"))
             for key in options.keys() & ("beam", "bandpass"):
-                options[key] = "none" if (key, options[key]) == ("bandpass", "none") else _file(run, options[key])
+                if key == "beam" or not _is_word(options[key], "none"):
+                    options[key] = _file(run, options[key])
             for label, template in options.pop("templates", {}).items():
                 options.setdefault("templates", {})[label] = _band_map(run, template, path, options.get("hdu"))
-            readers[name] = partial(_read_band, path, name=name, **options)
+            readers[name] = partial(read_band, path, name=name, **options)
     return readers
-
-
-def _read_band(path: Path, noise_scale: float = 1.0, **options: Any) -> Band:
-    band = read_band(path, **options)
-    return replace(band, noise_scale=noise_scale)
 
 
 def band_file(run: RunFile, name: str) -> Path:
@@ -88,6 +83,11 @@ def names_to_learn(run: RunFile) -> list[str]:
             if _sed_name(name, section) != "cmb" and section.prior == "harmonic" and section.spectrum is None:
                 names.append(name)
     return names
+
+
+def _is_word(entry: Any, word: str) -> bool:
+    """Whether a keyword stands in place of a file's name."""
+    return isinstance(entry, str) and entry.lower() == word
 
 
 def _file(run: RunFile, entry: str | Section) -> dict[str, Any]:
@@ -180,7 +180,7 @@ def _finest_multipole(bands: Sequence[Band]) -> int:
 
 
 def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool) -> np.ndarray:
-    if entry == "lcdm":
+    if _is_word(entry, "lcdm"):
         return lcdm(polarized=polarized)
     if not isinstance(entry, schema.PowerLawSpectrum):
         options = _file(run, entry)

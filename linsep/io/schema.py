@@ -139,6 +139,10 @@ class BandSection(Section):
     def over(self, defaults: Self) -> Self:
         """This band with the keys it lacks taken from `defaults`. Its own noise or beam displaces theirs."""
         displaced = [key for group in self.exclusive if self.model_fields_set & set(group) for key in group]
+        if self.model_fields_set & {"variance", "rms", "inverse_variance"}:
+            displaced.append("sigma0")
+        elif "sigma0" in self.model_fields_set:
+            displaced += ["variance", "rms", "inverse_variance"]
         return self.model_copy(update=defaults.given(*displaced, *self.model_fields_set))
 
 
