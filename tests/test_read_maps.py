@@ -73,6 +73,13 @@ def test_one_sky_saved_five_ways(save, unit, scale, options):
     assert band.offsets is True and band.unit == "uK_CMB"
 
 
+@pytest.mark.parametrize("squared", ["K2", "K^2_CMB", "K_CMB**2", "MJy2 sr-2", "MJy2/sr2", "MJy^2/sr^2", "(Mjy/sr)^2"])
+def test_squared_units_as_they_are_spelt(save, squared):
+    scale = 1e-6 * (mjysr_per_cmb(100) if "sr" in squared else 1)
+    path = save({"T": SKY[0], "II_COV": VARIANCE * scale**2}, ["uK_CMB", squared])
+    np.testing.assert_allclose(read(path).variance, VARIANCE)
+
+
 def test_single_precision_stays_single(save):
     band = read(save(*planck_columns(), dtype=np.float32, nest=True), stokes="IQU")
     assert band.data.dtype == band.variance.dtype == np.dtype("=f4")

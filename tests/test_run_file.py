@@ -144,6 +144,15 @@ def test_component_keys_reach_the_model(tmp_path):
     assert (sources.sed, sources.prior) == (ls.sed.PowerLaw(beta=-2.5, pivot=70), None)
 
 
+@pytest.mark.parametrize(("unit", "factor"), [("mK^2", 1e6), ("uK_RJ^2", 1), ("uK^2_CMB", 12.906**-2)])
+def test_a_foregrounds_spectrum_is_converted_at_its_pivot(tmp_path, unit, factor):
+    _, settings = sphere_run(tmp_path)
+    write_spectrum(tmp_path / "cl.txt", power_law(3.0, 20))
+    settings["components"]["dust"]["spectrum"] = {"file": "cl.txt", "unit": unit}
+    _, (_, dust) = build(save(tmp_path, settings))
+    np.testing.assert_allclose(dust.prior.cl, factor * power_law(3.0, 20), rtol=2e-4)
+
+
 def test_polarised_components(tmp_path):
     _, settings = sphere_run(tmp_path, polarized=True)
     settings["components"]["dust"]["polarized_sed"] = {"beta": 1.6}

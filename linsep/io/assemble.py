@@ -14,7 +14,7 @@ from ..model.band import Band
 from ..model.component import Component, Template
 from ..model.lcdm import lcdm
 from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
-from ..model.units import microkelvin_per_unit, parse_unit
+from ..model.units import amplitude_per_unit, parse_unit
 from . import schema
 from .alm import read_alm
 from .bands import read_band
@@ -116,7 +116,7 @@ def _component(run: RunFile, name: str, section: schema.ComponentSection, bands:
         spectrum = None
         if section.spectrum is not None or kind == "cmb":
             lmax = _finest_multipole(bands) if section.lmax is None else section.lmax
-            spectrum = _spectrum(run, section.spectrum or "lcdm", lmax, polarized=stokes != "I")
+            spectrum = _spectrum(run, section.spectrum or "lcdm", lmax, stokes != "I", getattr(emission, "pivot", None))
         return Component(
             name,
             sed=emission,
@@ -179,12 +179,12 @@ def _finest_multipole(bands: Sequence[Band]) -> int:
     )
 
 
-def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool) -> np.ndarray:
+def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool, pivot: float | None = None) -> np.ndarray:
     if _is_word(entry, "lcdm"):
         return lcdm(polarized=polarized)
     if not isinstance(entry, schema.PowerLawSpectrum):
         options = _file(run, entry)
-        return read_spectrum(options.pop("file"), polarized=polarized, **options)
+        return read_spectrum(options.pop("file"), polarized=polarized, pivot=pivot, **options)
     ell = np.maximum(np.arange(lmax + 1), 1)  # the power law has no value at l = 0, which takes the dipole's
     shape = 2 * np.pi / (entry.at * (entry.at + 1)) * (ell / entry.at) ** entry.slope
     if not polarized:
@@ -247,7 +247,7 @@ def _mean(run: RunFile, section: schema.MeanSection, stokes: str, emission: Any,
         kind, scale = parse_unit(unit)
         pivot = getattr(emission, "pivot", None)
         if pivot is not None:
-            return values * (microkelvin_per_unit(unit, pivot) / microkelvin_per_unit("uK_RJ", pivot))
+            return values * amplitude_per_unit(unit, pivot)
         if kind != "K_CMB":
             raise InputError(f"this component is in thermodynamic units, so its mean cannot be in {unit}")
         return values * (1e6 * scale)

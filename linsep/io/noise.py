@@ -14,7 +14,7 @@ from .files import naming
 from .maps import is_iau
 from .sources import Source
 
-_INVERSE = re.compile(r"^\s*1\s*/|-2\)?\s*$")
+_INVERSE = re.compile(r"^\s*1\s*/|(?<!sr)(?<!sr\^)-2")
 
 
 def read_variance(

@@ -5,7 +5,7 @@ from collections.abc import Sequence
 import numpy as np
 
 from ..errors import InputError
-from ..model.units import is_stated, parse_unit, unsquared
+from ..model.units import amplitude_per_unit, is_stated, parse_unit, unsquared
 from .files import FilePath, naming
 from .tables import Table, plain, read_table
 
@@ -22,6 +22,7 @@ def read_spectrum(
     first_multipole: int | None = None,
     unit: str | None = None,
     hdu: int | str | None = None,
+    pivot: float | None = None,
 ) -> np.ndarray:
     """C_l in µK² from l = 0. Multipoles below the table's first are zero, which fixes those modes at zero.
 
@@ -31,6 +32,7 @@ def read_spectrum(
         column: A name or a number from 0, or four of them for TT, EE, BB and TE.
         first_multipole: The l of the first row of a table that has no column for it.
         unit: Such as "K^2". The default is the table's own, or else µK².
+        pivot: A foreground's pivot in GHz, at which a table in K_CMB or MJy/sr is converted to µK_RJ².
     """
     table = read_table(path, hdu)
     with naming(path):
@@ -52,10 +54,13 @@ def read_spectrum(
             spectra[:, 1:] *= 2 * np.pi / (ell * (ell + 1))
         unit = unit or table.units[positions[0]]
         if is_stated(unit):
-            kind, scale = parse_unit(unsquared(unit).replace("K2", "K"), bare="K_CMB")
-            if kind == "MJy/sr":
+            found = parse_unit(unsquared(unit), bare="K_RJ")
+            if pivot is not None:
+                spectra *= amplitude_per_unit(found, pivot) ** 2
+            elif found.kind == "MJy/sr":
                 raise InputError(f"its unit is {unit!r}, but a spectrum is in the square of µK_CMB or µK_RJ.")
-            spectra *= (1e6 * scale) ** 2
+            else:
+                spectra *= (1e6 * found.scale) ** 2
     return spectra[0] if len(spectra) == 1 else spectra
 
 

@@ -9,7 +9,16 @@ from ..errors import InputError
 from .bandpass import Bandpass, rayleigh_jeans_weights
 from .radiation import cmb_per_rj, mjysr_per_cmb
 
-__all__ = ["Unit", "cmb_per_rj", "is_stated", "microkelvin_per_unit", "mjysr_per_cmb", "parse_unit", "unsquared"]
+__all__ = [
+    "Unit",
+    "amplitude_per_unit",
+    "cmb_per_rj",
+    "is_stated",
+    "microkelvin_per_unit",
+    "mjysr_per_cmb",
+    "parse_unit",
+    "unsquared",
+]
 
 Kind = Literal["K_CMB", "K_RJ", "MJy/sr"]
 
@@ -58,8 +67,9 @@ def parse_unit(unit: str | None, bare: Kind | None = None) -> Unit:
 
 
 def unsquared(unit: str) -> str:
-    """The unit whose square or inverse square is spelt `unit`: "Kcmb^2" and "1/(Kcmb)^2" both give "Kcmb"."""
-    return re.sub(r"^1\s*/|(\^|\*\*)\s*\(?-?2\)?$|²$", "", unit.strip()).strip("() ")
+    """The unit whose square or inverse square is spelt `unit`: "Kcmb^2", "K2cmb" and "1/(Kcmb)^2" all give "Kcmb"."""
+    text = re.sub(r"\s*sr\^?-2", "/sr", unit.strip())
+    return re.sub(r"^1\s*/|(\^|\*\*)\s*\(?-?2\)?|(?<=[A-Za-z)])-?2|²", "", text).strip("() ")
 
 
 def microkelvin_per_unit(
@@ -82,3 +92,8 @@ def microkelvin_per_unit(
     if kind == "K_RJ":
         return 1e6 * scale * float(weights.sum())
     return 1e6 * scale * (bandpass.kelvin_per_mjysr(frequency) if bandpass else 1 / float(mjysr_per_cmb(frequency)))
+
+
+def amplitude_per_unit(unit: str | Unit, pivot: float) -> float:
+    """µK_RJ at `pivot` GHz, the unit of a foreground's amplitude, per one `unit`."""
+    return microkelvin_per_unit(unit, pivot) / microkelvin_per_unit("uK_RJ", pivot)
