@@ -291,6 +291,7 @@ def test_fitted_values_give_the_same_maps_again(tmp_path, no_figures):
     assert abs(np.log(fitted["theta"]["dust"])) < 3 * fitted["theta_error"]["dust"]
     assert fitted["noise_scale"]["low"] == pytest.approx(1 / 4, rel=0.2)
     assert "dust: ln Z against θ" in (folder / "report.html").read_text(encoding="utf-8")
+    folder = folder.rename(folder.with_name("kept"))
     assert "evidence..." not in linsep("solve", folder / "fitted.toml", "-o", tmp_path / "again")
     first, again = (hp.read_map(where / "dust_map.fits") for where in (folder, tmp_path / "again"))
     np.testing.assert_allclose(again, first, atol=1e-3 * sky.map("dust").std())

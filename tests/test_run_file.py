@@ -172,6 +172,7 @@ def test_polarised_components(tmp_path):
         ("components", {"dsut": {}}, "component 'dsut': `sed` is missing.*Did you mean 'dust'?"),
         ("components", {"cmb": {"beta": 1.0}}, "component 'cmb': the SED 'cmb' has no `beta`"),
         ("components", {"x": {"sed": "power-law", "beta": -3}}, "needs `pivot`"),
+        ("components", {"dust": {"fit": False}}, "Give it a `spectrum`"),
         ("components", {"dust": {"prior": "entropy"}}, "needs a `spectrum`"),
         ("components", {"cmb": {"mean": {"map": "mask.fits"}}}, "`mean`: the unit is not known"),
         ("components", {"dust": {"prior": "flat", "beta": {"file": "mask.fits", "coordinates": "C"}}}, "Rotate"),

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from dataclasses import asdict
 from typing import TYPE_CHECKING, Any
 
@@ -124,10 +123,7 @@ def _draw(section: Section, fit: EvidenceFit) -> None:
 def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str, Any]) -> None:
     """The run file again, with the fitted values in place of the given ones."""
     assert results.folder is not None
-    settings = job.run.settings.model_dump(exclude_unset=True, exclude_none=True)
-    data_folder = job.run.data_folder.resolve()
-    settings["data_folder"] = os.path.relpath(data_folder, results.path.resolve())
-    settings.get("output", {}).pop("folder", None)
+    settings = job.run.moved_to(results.path)
     for component in fit.components:
         table, prior = settings["components"][component.name], component.prior
         if component.name not in wanted:
@@ -136,7 +132,7 @@ def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str
             file = results.spectrum_file(component.name)
             write_spectrum(results.folder.stage(file), fit.spectra[component.name])
             table.pop("theta", None)
-            table["spectrum"] = os.path.relpath(results.path.resolve() / file, data_folder)
+            table["spectrum"] = file
         elif isinstance(prior, LaplacianPrior):
             table["theta"] = float(prior.theta or 0)
         elif isinstance(prior, EntropyPrior):

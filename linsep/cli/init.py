@@ -1,6 +1,5 @@
 """`linsep init`: a commented run file from what the maps' headers and names say. What they omit is asked for."""
 
-import os
 import re
 from pathlib import Path
 from typing import Any
@@ -11,7 +10,7 @@ from ..errors import InputError
 from ..io.atomic import atomic_write
 from ..io.bands import header_unit, preset_fwhm
 from ..io.maps import MapInfo, describe, needs_mask_column
-from ..io.runfile import toml_key
+from ..io.runfile import path_from, toml_key
 from ..model.presets import PRESETS, Preset
 from .terminal import Terminal
 
@@ -65,7 +64,7 @@ def write_run_file(
         while name in names:
             name = f"{stem}-{len(names) + 1}" if name == stem else f"{name}+"
         names.append(name)
-        blocks.append(_band(name, _relative(file, path), header, preset, polarized))
+        blocks.append(_band(name, path_from(path.parent, file), header, preset, polarized))
     if not maps:
         blocks.append(_PLACEHOLDER)
     frequencies = [preset.frequency if preset else h.frequency for preset, h in zip(presets, headers, strict=True)]
@@ -90,14 +89,6 @@ def _preset(file: Path) -> Preset | None:
     return None
 
 
-def _relative(file: Path, run_file: Path) -> str:
-    """A path from the run file's folder, unless the two share nothing but the root."""
-    folder, file = run_file.parent.resolve(), file.parent.resolve() / file.name
-    if folder.parts[:2] != file.parts[:2]:
-        return file.as_posix()
-    return Path(os.path.relpath(file, folder)).as_posix()
-
-
 def _setting(key: str, value: Any) -> str:
     return tomli_w.dumps({key: value}).strip()
 
@@ -110,7 +101,7 @@ def _mask(file: Path | None, run_file: Path) -> list[str]:
         needed.append(f"# mask.{_setting('column', header.columns[-1])}  # {NEEDED}: one of {list(header.columns)}")
     if header.nside is not None and header.ordering is None:
         needed.append(f"# mask.{_ORDERING}")
-    return ["mask." * bool(needed) + _setting("file" if needed else "mask", _relative(file, run_file)), *needed]
+    return ["mask." * bool(needed) + _setting("file" if needed else "mask", path_from(run_file.parent, file)), *needed]
 
 
 def _every_band(mask: list[str], has_presets: bool) -> str:

@@ -81,6 +81,8 @@ def names_to_learn(run: RunFile) -> list[str]:
     for name, section in run.settings.components.items():
         with naming(f"component {name!r}"):
             if _sed_name(name, section) != "cmb" and section.prior == "harmonic" and section.spectrum is None:
+                if section.fit is False:
+                    raise InputError("with fit = false its spectrum cannot be learnt. Give it a `spectrum`.")
                 names.append(name)
     return names
 

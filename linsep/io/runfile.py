@@ -5,6 +5,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -21,12 +22,13 @@ _MOST_MISTAKES = 8
 
 @dataclass(frozen=True)
 class RunFile:
-    """A validated run file. `inputs` grows as the files that it names are located."""
+    """A validated run file. `inputs` and `located`, which is by name, grow as the files that it names are found."""
 
     path: Path
     text: str
     settings: Settings
     inputs: list[Path] = field(default_factory=list)
+    located: dict[str, Path] = field(default_factory=dict)
 
     def locate(self, name: str) -> Path:
         """The file that the run file calls `name`."""
@@ -36,7 +38,20 @@ class RunFile:
             advice = nearest(path.name, neighbours) or "Paths are relative to the run file."
             raise InputError(f"there is no file {str(path)!r}. {advice}")
         self.inputs.append(path)
+        self.located[name] = path
         return path
+
+    def moved_to(self, folder: Path) -> dict[str, Any]:
+        """The settings for a run file in `folder` that reads the files which this one has located."""
+
+        def moved(entry: Any) -> Any:
+            if isinstance(entry, dict):
+                return {key: moved(value) for key, value in entry.items()}
+            return path_from(folder, self.located[entry]) if isinstance(entry, str) and entry in self.located else entry
+
+        settings = self.settings.model_dump(exclude={"data_folder"}, exclude_unset=True, exclude_none=True)
+        settings.get("output", {}).pop("folder", None)
+        return settings | {key: moved(settings[key]) for key in settings.keys() & {"every_band", "bands", "components"}}
 
     @property
     def data_folder(self) -> Path:
@@ -51,6 +66,14 @@ def _inside(folder: Path, name: str) -> Path:
     if "\0" in name:
         raise InputError(f"{name!r} is not a path.")
     return folder / (Path(name).expanduser() if name.startswith("~/") else name)
+
+
+def path_from(folder: Path, file: Path) -> str:
+    """How a run file in `folder` names `file`: relatively, unless the two share nothing but the root."""
+    folder, file = folder.resolve(), file.parent.resolve() / file.name
+    if folder.parts[:2] != file.parts[:2]:
+        return file.as_posix()
+    return Path(relpath(file, folder)).as_posix()
 
 
 def read_run_file(path: str | PathLike[str]) -> RunFile:
