@@ -248,6 +248,15 @@ def test_the_demo_can_be_run_again_and_respects_edits(tmp_path, no_figures, monk
     assert [file.name for file in tmp_path.iterdir()] == ["linsep-demo"]
 
 
+def test_files_of_others_are_not_taken_for_earlier_results(tmp_path, no_figures):
+    (tmp_path / "results").mkdir()
+    (tmp_path / "results" / "summary.json").write_text('{"files": ["mine.fits"]}')
+    (tmp_path / "results" / "mine.fits").write_text("mine")
+    assert "may not be the demo's" in linsep("demo", "-o", tmp_path, status=2)
+    linsep("solve", save(tmp_path, sphere_run(tmp_path)[1]), "-o", tmp_path / "results", "--overwrite")
+    assert (tmp_path / "results" / "mine.fits").read_text() == "mine"
+
+
 def test_the_module_runs_and_survives_a_narrow_encoding():
     environment = {"PYTHONIOENCODING": "ascii"}
     command = [sys.executable, "-m", "linsep", "solve", "--help"]

@@ -40,6 +40,10 @@ def run_demo(
             f"{run_file} is not as the demo left it. `linsep solve {run_file} --overwrite` runs your version, "
             "and `linsep demo --overwrite` starts afresh."
         )
+    if not run_file.exists() and not overwrite:
+        for name in ("sky", "results", "demo.png"):
+            if (folder / name).exists():
+                raise InputError(f"{folder / name} exists, and may not be the demo's. Use --overwrite or --output.")
     with terminal.task(f"Simulating nine Planck-like bands at nside {nside} in {folder}"):
         sky = _simulate(nside, seed, polarized)
         _write_inputs(sky, folder / "sky", nside, seed)

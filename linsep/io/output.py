@@ -79,7 +79,9 @@ class OutputFolder:
         """Move the staged files into place, remove what is left of the results they replace, and list them."""
         staging = self.stage(SUMMARY).parent
         names = sorted(file.name for file in staging.iterdir())
-        text = json.dumps(_plain(summary | {"files": names}), indent=2, ensure_ascii=False, allow_nan=False)
+        text = json.dumps(
+            _plain({"creator": "linsep"} | summary | {"files": names}), indent=2, ensure_ascii=False, allow_nan=False
+        )
         (staging / SUMMARY).write_text(text + "\n", encoding="utf-8")
         for file in staging.iterdir():
             flush_to_disk(file)
@@ -120,9 +122,10 @@ class OutputFolder:
             )
 
     def _earlier_results(self) -> list[Path]:
-        """The files that the folder's present summary lists, except any that this run has read."""
+        """The files that the folder's present summary lists, if it is linsep's, except any that this run has read."""
         try:
-            listed = json.loads((self.path / SUMMARY).read_text(encoding="utf-8"))["files"]
+            earlier = json.loads((self.path / SUMMARY).read_text(encoding="utf-8"))
+            listed = earlier["files"] if earlier["creator"] == "linsep" else []
         except (OSError, ValueError, LookupError, TypeError):
             return []
         found = [file for file in self.path.iterdir() if file.name in listed and file.is_file()]
