@@ -172,7 +172,8 @@ def test_earlier_results_and_inputs_are_protected_before_the_solve(tmp_path, no_
     assert "--overwrite" in linsep("solve", path, status=2)
     assert "is an input" in linsep("solve", reuse, "-o", tmp_path / "run-results", "--overwrite", status=2)
     assert "cannot be written" in linsep("solve", path, "-o", tmp_path / "mask.fits" / "out", status=2)
-    assert "has no nside" in linsep("solve", too_fine, status=2)
+    for command in ("solve", "check"):
+        assert "has no nside" in linsep(command, too_fine, status=2)
     assert "--tol must be greater than 0" in linsep("solve", path, "--tol", 0, status=2)
     assert contents(tmp_path) == before
     assert not (tmp_path / "patch-results").exists()

@@ -17,6 +17,7 @@ from .results import Results
 
 
 def check(job: Job) -> None:
+    job.try_output_options()
     for table in job.model_tables(job.problem):
         job.terminal.table(table)
     job.terminal.say()

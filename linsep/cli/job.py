@@ -7,6 +7,7 @@ from typing import Any
 
 from ..inference.groups import Groups
 from ..io import assemble
+from ..io.files import naming
 from ..io.runfile import read_run_file
 from ..model.band import Band
 from ..operators.threads import set_threads, thread_count
@@ -74,6 +75,13 @@ class Job:
             tables.mixing_table(problem),
             *([tables.mixing_table(problem, polarized=True)] if differs else []),
         ]
+
+    def try_output_options(self) -> None:
+        """A grid or beam that the maps cannot have is refused now, and not after the solve."""
+        system, options = self.problem.system, self.settings.output
+        if any(options.resolution.values()):
+            with naming("[output]"):
+                system.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
 
     def announce_cost(self) -> None:
         problem, comm = self.problem, self.session.comm

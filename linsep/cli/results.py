@@ -15,7 +15,6 @@ from ..errors import ConvergenceError, InputError
 from ..io import fits_output
 from ..io.assemble import band_file
 from ..io.atomic import atomic_write
-from ..io.files import naming
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder
 from ..model.band import STOKES_BY_ROWS
@@ -80,7 +79,7 @@ class Results:
             self.job.session.ranks.collect(None)  # no rank looks for a checkpoint before that one is gone
             if self.folder is not None:
                 self.folder.reserve(self._size(extra_maps))
-            self._try_output_options()
+            self.job.try_output_options()
             self.job.announce_cost()
             yield
         except BaseException as error:
@@ -272,13 +271,6 @@ class Results:
         with atomic_write(self.path / FAILURE_REPORT) as stream:
             stream.write(self._page([finding], [_convergence(error.last)]).encode())
         error.add_note(f"{self.path / FAILURE_REPORT} shows how the error fell.")
-
-    def _try_output_options(self) -> None:
-        """A grid or beam that the maps cannot have is refused now, and not after the solve."""
-        system, options = self.job.problem.system, self._options
-        if any(options.resolution.values()):
-            with naming("[output]"):
-                system.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
 
     def _size(self, extra_maps: int) -> int:
         """About how many bytes the results take."""
