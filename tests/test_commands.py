@@ -100,6 +100,20 @@ def test_a_patch_keeps_its_place_on_the_sky(tmp_path, no_figures, method):
     assert ("pixels are undetermined" in output) == (method == "svd")
 
 
+def test_patches_that_lie_apart_or_are_used_twice_are_warned_of(tmp_path, no_figures):
+    _, settings = patch_run(tmp_path)
+    assert "Warning" not in linsep("check", save(tmp_path, settings)).replace("Warning: band", "")
+    image, header = fits.getdata(tmp_path / "low.fits", header=True)
+    header["CRVAL2"] += 0.3
+    fits.append(tmp_path / "low.fits", image, header)
+    settings["bands"]["low"]["hdu"] = 1
+    settings["bands"]["again"] = settings["bands"]["mid"]
+    output = linsep("solve", save(tmp_path, settings))
+    assert re.search(r"mid.fits lies up to 3(\.0\d)? pixels from .*low.fits", output)
+    assert "the bands 'mid' and 'again' are the same map" in output
+    assert fits.getheader(tmp_path / "run-results" / "cmb_map.fits")["CRVAL2"] == pytest.approx(40.3)
+
+
 def test_sample_writes_the_librarys_draws_and_errors(tmp_path, no_figures):
     sky, settings = sphere_run(tmp_path)
     linsep("sample", save(tmp_path, settings | EXACT), "-n", 3, "--seed", 4)

@@ -54,6 +54,7 @@ class Job:
             group = Groups(self.session.comm, self.settings.solve.groups).comm
             bands = read_in_turn([partial(read, *entry) for entry in enumerate(self._readers)], group)
             task.update("checking", 1.0)
+            assemble.warn_of_slips(self.run)
             components, solve = assemble.build_components(self.run, bands), self.settings.solve
             return Problem(
                 bands,

@@ -13,7 +13,7 @@ import numpy as np
 from .. import __version__
 from ..errors import ConvergenceError, InputError
 from ..io import fits_output
-from ..io.assemble import band_file
+from ..io.assemble import band_source
 from ..io.atomic import atomic_write
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder
@@ -228,7 +228,8 @@ class Results:
         if pixel_size is None:
             fits_output.write_map(path, values, unit=unit, cards=cards, dtype=dtype)
             return
-        place = fits_output.world_coordinates(band_file(self.job.run, band))
+        source = band_source(self.job.run, band)
+        place = fits_output.world_coordinates(source.file, source.info.hdu)
         fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards={**place, **cards}, dtype=dtype)
 
     def _write_alm(self, solution: Solution, component: Component, kind: str, alm: np.ndarray, unit: str) -> None:

@@ -1,5 +1,6 @@
 """From a run file to bands and components."""
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from functools import partial
@@ -20,11 +21,12 @@ from .alm import read_alm
 from .bands import read_band
 from .files import naming
 from .instrument import read_beam
-from .maps import describe
 from .runfile import RunFile
 from .sections import Section, nearest
 from .sources import Source
 from .spectra import read_spectrum
+
+logger = logging.getLogger(__name__)
 
 SEDS: dict[str, tuple[Callable[..., sed.SED], dict[str, float | None]]] = {
     "cmb": (sed.CMB, {}),
@@ -43,31 +45,43 @@ def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
     readers: dict[str, Callable[[], Band]] = {}
     for name in run.settings.bands:
         with naming(f"band {name!r}"):
-            path = band_file(run, name)
+            source = band_source(run, name)
             options = run.settings.bands[name].over(run.settings.every_band).given("map")
             for key in options.keys() & _MAP_KEYS:
-                options[key] = _band_map(run, options[key], path, options.get("hdu"))
+                options[key] = _band_map(run, options[key], source)
             for key in options.keys() & ("beam", "bandpass"):
                 if key == "beam" or not _is_word(options[key], "none"):
                     options[key] = _file(run, options[key])
             for label, template in options.pop("templates", {}).items():
-                options.setdefault("templates", {})[label] = _band_map(run, template, path, options.get("hdu"))
-            readers[name] = partial(read_band, path, name=name, **options)
+                options.setdefault("templates", {})[label] = _band_map(run, template, source)
+            readers[name] = partial(read_band, source.file, name=name, **options)
     return readers
 
 
-def band_file(run: RunFile, name: str) -> Path:
-    file = run.settings.bands[name].map or run.settings.every_band.map
-    if file is None:
+def warn_of_slips(run: RunFile) -> None:
+    """What no band shows alone: a map that is used twice, and patches that lie in different places."""
+    first_with: dict[tuple[Any, ...], str] = {}
+    sources = {name: band_source(run, name) for name in run.settings.bands}
+    for name, source in sources.items():
+        stokes = run.settings.bands[name].over(run.settings.every_band).stokes
+        first = first_with.setdefault((Path(source.file).resolve(), source.info.hdu, str(source.column), stokes), name)
+        if first != name:
+            logger.warning("the bands %r and %r are the same map, %s", first, name, source.file)
+        next(iter(sources.values())).warn_if_displaced(source)
+
+
+def band_source(run: RunFile, name: str) -> Source:
+    section = run.settings.bands[name].over(run.settings.every_band)
+    if section.map is None:
         raise InputError('`map` is missing. Name the FITS file, as in map = "sky.fits".')
-    return run.locate(file)
+    return Source(run.locate(section.map), section.column, section.hdu, unit=section.unit)
 
 
 def band_unit(run: RunFile, name: str) -> str:
     """The unit that a band's map is read in."""
-    section = run.settings.bands[name].over(run.settings.every_band)
-    header = describe(band_file(run, name), section.hdu)
-    return section.unit or (header.unit if section.column is None else header.units[header.select(section.column)[0]])
+    source = band_source(run, name)
+    header = source.info
+    return source.unit or (header.unit if source.column is None else header.units[header.select(source.column)[0]])
 
 
 def build_components(run: RunFile, bands: Sequence[Band]) -> list[Component]:
@@ -98,8 +112,8 @@ def _file(run: RunFile, entry: str | Section) -> dict[str, Any]:
     return options | {"file": run.locate(options["file"])} if "file" in options else options
 
 
-def _band_map(run: RunFile, entry: Any, own_file: Path, hdu: str | int | None) -> Any:
-    is_column = isinstance(entry, str) and describe(own_file, hdu).has(entry)
+def _band_map(run: RunFile, entry: Any, own: Source) -> Any:
+    is_column = isinstance(entry, str) and own.info.has(entry)
     return entry if is_column or isinstance(entry, float | list) else _file(run, entry)
 
 

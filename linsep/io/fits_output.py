@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..model.band import STOKES_BY_ROWS
+from .files import FilePath, open_fits
 
 Cards = Mapping[str, tuple[Any, str]]
 """Header keywords with their values and comments. A value of None leaves the card out."""
@@ -83,14 +84,12 @@ def write_alm(path: Path, alm: np.ndarray, *, unit: str, cards: Cards) -> None:
             file.append(table)
 
 
-def world_coordinates(path: Path) -> Cards:
-    """The celestial WCS of the first image in a file, so that results land on the same place in the sky."""
-    from astropy import wcs
-    from astropy.io import fits
+def world_coordinates(path: FilePath, hdu: int) -> Cards:
+    """The celestial WCS of an image, so that results land on the same place in the sky."""
+    from astropy.wcs import WCS
 
-    with fits.open(path) as file:
-        header = next(hdu.header for hdu in file if hdu.is_image and hdu.header.get("NAXIS", 0) >= 2)
-    system = wcs.WCS(header, fix=False)
+    with open_fits(path) as hdus:
+        system = WCS(hdus[hdu].header, fix=False)
     if not system.has_celestial:
         return {}
     return {card.keyword: (card.value, card.comment) for card in system.celestial.to_header().cards}

@@ -27,7 +27,7 @@ _COORDINATES = {
 }
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class MapInfo:
     """A HEALPix table or a 2-D image. Whatever its header leaves out is None.
 
@@ -39,6 +39,7 @@ class MapInfo:
         nside: None for an image.
         shape: That of one whole map.
         pixel_size: The side of an image's pixel in arcmin, if it is square.
+        corners: Unit vectors to three corners of an image that has a place on the sky.
         coordinates: "G", "E" or "C".
         convention: The sign convention of U.
         frequency: The FREQ keyword, in GHz.
@@ -58,6 +59,7 @@ class MapInfo:
     frequency: float | None
     telescope: str | None
     partial: bool
+    corners: np.ndarray | None = None
 
     @property
     def stokes(self) -> str:
@@ -178,12 +180,16 @@ def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
         raise InputError(f"an image of shape {shape} is no flat patch. Save one 2-D image, or a HEALPix table.")
     if math.prod(shape) > 12 * LARGEST_NSIDE**2:
         raise InputError(f"an image of shape {shape} is above linsep's limit of {12 * LARGEST_NSIDE**2} pixels.")
-    pixel_size = None
+    pixel_size = corners = None
     if "CDELT1" in image.header or "CD1_1" in image.header:
         wcs = WCS(image.header, naxis=2)
         scales = zip(proj_plane_pixel_scales(wcs), wcs.wcs.cunit, strict=True)
         width, height = (float(scale * (unit.to("arcmin") if str(unit) else 60)) for scale, unit in scales)
         pixel_size = width if math.isclose(width, height, rel_tol=1e-4) else None
+        if wcs.has_celestial:
+            world = np.radians(wcs.wcs_pix2world([0, shape[-1], 0], [0, 0, shape[-2]], 0))
+            lon, lat = world[wcs.wcs.lng], world[wcs.wcs.lat]
+            corners = np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
     return {
         "extensions": tuple(other.name for other in hdus if other.is_image and other.name and other is not image),
         "columns": (image.name or "IMAGE",),
@@ -191,6 +197,7 @@ def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
         "nside": None,
         "shape": shape[-2:],
         "pixel_size": pixel_size,
+        "corners": corners,
         "partial": False,
     }
 

@@ -1,6 +1,7 @@
 """Where one of a band's maps is kept: its data, its noise, a mask or a template."""
 
 import inspect
+import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,8 @@ from ..errors import InputError
 from .files import FilePath
 from .header import Columns, MapInfo, coordinate_system, describe
 from .maps import is_iau, read_map
+
+logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,16 @@ class Source:
     def is_cut_sky(self) -> bool:
         return self.info.partial and self.info.has("SIGNAL") and self.info.has("SERROR")
 
+    def warn_if_displaced(self, other: "Source") -> None:
+        """Images are matched pixel for pixel, which is wrong if their headers put them in different places."""
+        here, there, pixel_size = self.info.corners, other.info.corners, self.info.pixel_size
+        if here is None or there is None or pixel_size is None:
+            return
+        offset = 60 * np.degrees(np.linalg.norm(here - there, axis=0).max()) / pixel_size
+        if offset > 0.5:
+            advice = "but is used pixel for pixel. Reproject them onto one grid"
+            logger.warning("by its WCS, %s lies up to %.3g pixels from %s, %s", other.file, offset, self.file, advice)
+
     def companion(self, given: Any) -> Self | None:
         """The source that an option of this band refers to, or None if the option is a number or an array.
 
@@ -78,6 +91,7 @@ class Source:
                 f"the map is in {self.frame} coordinates but {other.file} is in {other.frame}. "
                 "Rotate one, or set `coordinates` if a header is wrong."
             )
+        self.warn_if_displaced(other)
         return other
 
 
