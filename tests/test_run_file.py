@@ -207,7 +207,7 @@ def test_init_asks_for_what_the_files_omit_and_then_runs(tmp_path):
     hp.write_map(files[2], 1e3 * sky)
     path = tmp_path / "runs" / "run.toml"
     hp.write_map(tmp_path / "masks.fits", [sky > 0, sky < 1], column_names=["GAL020", "GAL099"], dtype=np.uint8)
-    output = linsep("init", *files, "--mask", tmp_path / "masks.fits", "-o", path)
+    output = linsep("init", *reversed(files), "--mask", tmp_path / "masks.fits", "-o", path)
     assert "NEEDED: mask.column, bandpass, frequency, unit, rms" in output
     assert "needs a `bandpass`" in linsep("check", path, status=2)
     assert "already exists" in linsep("init", *files, "-o", path, status=2)
@@ -216,5 +216,5 @@ def test_init_asks_for_what_the_files_omit_and_then_runs(tmp_path):
     output = linsep("check", path)
     assert re.search(r"wmap-K +22.8 .* mK +100.0% +47.6 +52.8′", output)
     assert re.search(r"planck-143 +143 .* K_CMB +100.0% +10 ", output)
-    assert "café [1]" in output
+    assert output.index("wmap-K") < output.index("planck-143") < output.index("café [1]")
     assert "learnt by evidence" in output

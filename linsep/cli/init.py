@@ -1,5 +1,6 @@
 """`linsep init`: a commented run file from what the maps' headers and names say. What they omit is asked for."""
 
+import math
 import re
 from pathlib import Path
 from typing import Any
@@ -54,12 +55,14 @@ def write_run_file(
         if not overwrite:
             raise InputError(f"{path} already exists. Replace it with --overwrite, or name another with --output.")
     presets = [_preset(file) for file in maps]
+    frequencies = [preset.frequency if preset else h.frequency for preset, h in zip(presets, headers, strict=True)]
+    bands = sorted(zip(frequencies, maps, headers, presets, strict=True), key=lambda band: band[0] or math.inf)
     blocks = [
         "# A linsep run file. Paths are relative to this file, and `linsep check` shows what they mean.\n",
         _every_band(_mask(mask, path), any(presets)),
     ]
     names: list[str] = []
-    for file, header, preset in zip(maps, headers, presets, strict=True):
+    for _, file, header, preset in bands:
         name = stem = preset.name if preset else re.sub(r"(?i)\.fits?(\.gz)?$", "", file.name)
         while name in names:
             name = f"{stem}-{len(names) + 1}" if name == stem else f"{name}+"
@@ -67,7 +70,6 @@ def write_run_file(
         blocks.append(_band(name, path_from(path.parent, file), header, preset, polarized))
     if not maps:
         blocks.append(_PLACEHOLDER)
-    frequencies = [preset.frequency if preset else h.frequency for preset, h in zip(presets, headers, strict=True)]
     text = "\n".join([*blocks, _components(frequencies), _ENDING])
     path.parent.mkdir(parents=True, exist_ok=True)
     with atomic_write(path) as stream:
@@ -165,7 +167,9 @@ def _components(frequencies: list[float | None]) -> str:
     chosen = ["cmb", *(name for name in wanted if wanted[name])][: max(len(frequencies), 1)]
     blocks = [
         "# A component's name chooses its SED. A foreground's power spectrum is learnt from the data, unless you give\n"
-        "# spectrum = { amplitude = 100.0, slope = -2.7 }, which is D_l at l = 80 and the slope of C_l, or a file."
+        "# spectrum = { amplitude = 100.0, slope = -2.7 }, which is D_l at l = 80 and the slope of C_l, or a file.\n"
+        "# Each ends at l = 3 nside - 1 unless you give `lmax`. A lower one is much faster, and loses nothing if the\n"
+        "# component is below the noise from there on."
     ]
     for name, body in _COMPONENTS.items():
         table = f"[components.{name}]\n{body}"
