@@ -206,7 +206,7 @@ def test_init_asks_for_what_the_files_omit_and_then_runs(tmp_path):
     )
     hp.write_map(files[2], 1e3 * sky)
     path = tmp_path / "runs" / "run.toml"
-    hp.write_map(tmp_path / "masks.fits", [sky > 0, sky < 1], column_names=["GAL020", "GAL099"], dtype=np.uint8)
+    hp.write_map(tmp_path / "masks.fits", [sky < 1, sky > 0], column_names=["TMASK", "PMASK"], dtype=np.uint8)
     output = linsep("init", *reversed(files), "--mask", tmp_path / "masks.fits", "-o", path)
     assert "NEEDED: mask.column, bandpass, frequency, unit, rms" in output
     assert "needs a `bandpass`" in linsep("check", path, status=2)

@@ -10,7 +10,7 @@ import tomli_w
 from ..errors import InputError
 from ..io.atomic import atomic_write
 from ..io.bands import header_unit, preset_fwhm
-from ..io.maps import MapInfo, describe, needs_mask_column
+from ..io.maps import MapInfo, describe, mask_column_to_suggest
 from ..io.runfile import path_from, toml_key
 from ..model.presets import PRESETS, Preset
 from .terminal import Terminal
@@ -99,8 +99,8 @@ def _mask(file: Path | None, run_file: Path) -> list[str]:
     if file is None:
         return ['# mask = "mask.fits"  # 1 where the sky is used; of any nside']
     header, needed = describe(file), []
-    if needs_mask_column(header):
-        needed.append(f"# mask.{_setting('column', header.columns[-1])}  # {NEEDED}: one of {list(header.columns)}")
+    if example := mask_column_to_suggest(header):
+        needed.append(f"# mask.{_setting('column', example)}  # {NEEDED}: one of {list(header.columns)}")
     if header.nside is not None and header.ordering is None:
         needed.append(f"# mask.{_ORDERING}")
     return ["mask." * bool(needed) + _setting("file" if needed else "mask", path_from(run_file.parent, file)), *needed]

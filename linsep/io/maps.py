@@ -85,10 +85,10 @@ def _cached_mask(
 ) -> np.ndarray:
     info = describe(file, hdu)
     with naming(file):
-        if column is None and needs_mask_column(info):
+        if column is None and (example := mask_column_to_suggest(info)):
             raise InputError(
                 f"it holds {', '.join(info.columns)}. Name the mask's `column` beside its `file`, as in "
-                f'mask = {{ file = "{file.name}", column = "{info.columns[-1]}" }}.'
+                f'mask = {{ file = "{file.name}", column = "{example}" }}.'
             )
         values = read_map(file, column, hdu=hdu, ordering=ordering)
         seen = observed(values, nside if values.ndim == 1 else None, threshold)
@@ -96,9 +96,9 @@ def _cached_mask(
     return seen
 
 
-def needs_mask_column(info: MapInfo) -> bool:
-    """Whether a file holds several masks, with none that is plainly the intensity's."""
-    return len(info.columns) > 1 and "I" not in info.stokes
+def mask_column_to_suggest(info: MapInfo) -> str | None:
+    """None unless the user must choose among several masks. Planck's run from 20% to 99%, so the middle is safest."""
+    return info.columns[(len(info.columns) - 1) // 2] if len(info.columns) > 1 and "I" not in info.stokes else None
 
 
 def observed(mask: np.ndarray, nside: int | None, threshold: float) -> np.ndarray:
