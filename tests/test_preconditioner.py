@@ -65,7 +65,8 @@ SMALL = [small_sphere, small_dead_dipole, small_free_dipole, small_gap, small_po
 
 
 @pytest.mark.parametrize(
-    ("sky", "kind"), [*((sky, "auto") for sky in SMALL), (small_sphere, "pseudo_inverse"), (small_sphere, "blocks")]
+    ("sky", "kind"),
+    [*((sky, "auto") for sky in SMALL), (small_sphere, "pseudo_inverse"), (small_sphere, "blocks")],
 )
 def test_is_symmetric_positive_and_zero_on_dead_modes(sky, kind):
     problem = ls.Problem(*sky(), preconditioner=kind)
@@ -162,6 +163,18 @@ def test_spin_two_across_the_poles():
 @pytest.mark.parametrize("fwhm", [6.0, 0.0])
 def test_iterations_on_a_patch(fwhm):
     assert iterations(*patch(fwhm=fwhm)) <= 25
+
+
+@pytest.mark.parametrize("offsets", [False, True])
+def test_small_maps_far_below_their_beams_are_solved_directly(offsets):
+    bands, components = sphere_sky()
+    bands = [replace(band, beam=None, variance=band.variance / 1e4, offsets=offsets) for band in bands]
+    components = [replace(c, prior=ls.HarmonicPrior(red_spectrum(23)), lmax=23) for c in components]
+    problem = ls.Problem(draw_sky(bands, components, 1).bands, with_low_modes(components, 0.0, 1))
+    system = problem.system
+    x = system.restrict(system.space.normal(np.random.default_rng(0)))
+    np.testing.assert_allclose(problem.solver.preconditioner @ (system.matrix @ x), x, atol=1e-4)
+    assert problem.solve().iterations <= 3
 
 
 def test_the_first_guess_is_within_a_few_sigma_per_mode():

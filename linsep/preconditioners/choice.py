@@ -11,6 +11,7 @@ from ..system import HarmonicSystem, PixelSystem, System
 from ..system.checks import blind_pixels, free_reach
 from .blocks import invert_blocks, per_degree_blocks, uniform_table
 from .coverage import Coverage
+from .direct import direct_inverse, suits_direct
 from .harmonic import harmonic_preconditioner
 from .pixel import pixel_solver
 from .sketch import sketch
@@ -41,6 +42,8 @@ class SolverFactory:
             return varying_solver(system, self(system.uniform))
         if self.kind == "blocks":
             return ConjugateGradient(system.matrix, per_degree_blocks(system), expected_lowest=_unmasked_floor(system))
+        if self.kind == "auto" and suits_direct(system) and (inverse := direct_inverse(system, self.cache)):
+            return ConjugateGradient(system.matrix, inverse, expected_lowest=TYPICAL_LOWEST)
         masks = self.kind != "pseudo_inverse"
         lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
         preconditioner = harmonic_preconditioner(system, self._coverage(system), masks=masks)

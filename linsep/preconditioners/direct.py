@@ -1,0 +1,74 @@
+"""The exact inverse of a small K, for maps that were degraded far below their beams.
+
+Their signal is thousands of times the noise at lmax, where no window can stop it ringing into the data.
+"""
+
+from typing import Any
+
+import numpy as np
+import scipy.linalg
+from scipy import sparse
+
+from ..operators.base import FromFunctions, Operator
+from ..operators.spaces import ProductSpace
+from ..system import HarmonicSystem
+
+FEWEST_UNKNOWNS, MOST_UNKNOWNS = 1000, 7000  # with fewer, CG ends within a second anyway
+LARGEST_TRANSFORM = 20_000_000  # entries of one band's Y
+SIGNAL_AT_LMAX = 1e3
+
+
+def suits_direct(system: HarmonicSystem) -> bool:
+    """Whether K is small enough to factor, and hard enough for that to pay."""
+    if system.space.ranks.size > 1 or not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
+        return False
+    if max(y.shape[0] * y.shape[1] for y in system.samplers) > LARGEST_TRANSFORM:
+        return False
+    prior = system.prior
+    variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+    signal = variance * np.einsum("lii->li", system.information(system.row_weights))
+    last = len(signal) - 1 - np.argmax(prior.live[::-1], axis=0)
+    return bool(signal[last, np.arange(len(last))].max() > SIGNAL_AT_LMAX)
+
+
+def direct_inverse(system: HarmonicSystem, cache: dict[Any, Any]) -> Operator | None:
+    """K⁻¹, or None if rounding leaves K indefinite. `cache` keeps the last data term, for a change of prior."""
+    parts = (system.mixing, *system.observations)
+    if cache.get("direct", ((), None))[0] != parts:
+        cache["direct"] = parts, _data_term(system)
+    matrix = cache["direct"][1] + _sparse(system.prior.operator, system.space)
+    matrix[np.diag_indices_from(matrix)] += 1 - system.restrict(np.ones(system.space.size))
+    try:
+        factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
+    except np.linalg.LinAlgError:
+        return None
+
+    def solve(r: np.ndarray) -> np.ndarray:
+        return system.restrict(scipy.linalg.cho_solve(factor, system.restrict(r), check_finite=False))
+
+    return FromFunctions(system.space, system.space, solve)
+
+
+def _data_term(system: HarmonicSystem) -> np.ndarray:
+    mixing, total = _sparse(system.mixing, system.space), np.zeros((system.space.size, system.space.size))
+    for rows, sampler, observation in zip(system.band_space.slices, system.samplers, system.observations, strict=True):
+        maps = np.array([sampler.apply(unit) for unit in np.eye(sampler.domain.size)])
+        weighted = np.array([observation.noise.apply(row) for row in maps])
+        seen = observation.seen.reshape(-1)
+        total += mixing[rows].T @ (maps[:, seen] @ weighted[:, seen].T @ mixing[rows])
+    return total
+
+
+def _sparse(per_degree: Operator, space: ProductSpace) -> sparse.csr_array:
+    """Each row has at most one entry per field, so two probes per field give the entries and their columns."""
+    entries, rows, columns = [], [], []
+    for part in space.slices:
+        ones = space.zeros()
+        ones[part] = 1
+        values, numbered = per_degree.apply(ones), per_degree.apply(ones * np.arange(space.size))
+        rows.append(np.flatnonzero(np.abs(values) > 1e-290))
+        entries.append(values[rows[-1]])
+        columns.append(np.rint(numbered[rows[-1]] / entries[-1]).astype(int))
+    return sparse.csr_array(
+        (np.concatenate(entries), (np.concatenate(rows), np.concatenate(columns))), per_degree.shape
+    )
