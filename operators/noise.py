@@ -62,6 +62,10 @@ class PixelNoise(Noise):
     def consume(self, x: np.ndarray) -> np.ndarray:
         return self._diagonal.consume(x)
 
+    def scaled(self, factor: float) -> Noise:
+        # Pixel unknowns build K from the weights and b from the operator, so the two must round alike.
+        return PixelNoise(self.domain, self.weights / self.weights.dtype.type(factor))
+
     @property
     def root(self) -> Operator:
         return Diagonal(self.domain, np.sqrt(self.weights.reshape(-1)))

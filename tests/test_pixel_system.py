@@ -128,6 +128,13 @@ def test_a_template_in_every_band_is_left_out_of_flat_components(caplog):
     assert np.isfinite(solution.amplitude_errors["30 GHz"]["zodi"])
 
 
+def test_a_scaled_single_precision_variance_loses_no_digits_of_a_bright_sky():
+    rng = np.random.default_rng(0)
+    data, variance = 1e8 * rng.normal(size=192), rng.uniform(1, 2, 192).astype(np.float32)
+    band = ls.Band(frequency=100, data=data, variance=variance, noise_scale=1.7)
+    assert np.abs(ls.Problem([band], [ls.Component("sky", [1.0])]).solve().map("sky") - data).max() < 1e-4
+
+
 def test_a_users_noise_model():
     bands, components = pixel_sky(SPHERE, MIXED, masked=False)
     index = np.arange(SPHERE[0])
