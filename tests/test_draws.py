@@ -58,3 +58,13 @@ def test_draws_with_offsets_have_the_covariance_of_the_marginalised_system():
     draws, matrix = problem.sample(30), problem.system.matrix
     energy = np.mean([(draw.x - draws.mean.x) @ (matrix @ (draw.x - draws.mean.x)) for draw in draws])
     assert energy / 346 == pytest.approx(1, abs=4 * np.sqrt(2 / (30 * 346)))
+
+
+def test_a_draw_that_fails_carries_its_last_iterate_as_a_solution():
+    problem = ls.Problem(*sphere_sky())
+    draws = problem.sample(1, maxiter=0, start=problem.solve(1e-3))
+    for use in (lambda: draws[0], lambda: draws.error_maps("cmb")):
+        with pytest.raises(ls.ConvergenceError) as caught:
+            use()
+        assert not caught.value.last.converged
+        assert_allclose(caught.value.last.map("cmb"), draws.mean.map("cmb"))

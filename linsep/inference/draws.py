@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from copy import copy
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from ..errors import InputError
+from ..errors import ConvergenceError, InputError
 from ..operators.noise import MissingNoisePart
 from ..solvers.cg import CGResult, Progress
 from ..system import System
@@ -73,16 +74,22 @@ class Draws(Sequence["Solution"]):
         return self._draws(range(self._count))
 
     def _draws(self, numbers: Iterable[int]) -> Iterator[Solution]:
+        with self._failing_as_a_draw():
+            yield from map(self._draw, self.mean.problem.groups.stream(self._fluctuation, numbers))
+
+    def _draw(self, fluctuation: CGResult) -> Solution:
         mean = self.mean
-        for result in mean.problem.groups.stream(self._fluctuation, numbers):
-            yield replace(
-                mean,
-                x=mean.x + result.x,
-                iterations=result.iterations,
-                error=mean.error + result.error,
-                tol=2 * mean.tol,
-                history=result.history,
-            )
+        sums = {"x": mean.x + fluctuation.x, "error": mean.error + fluctuation.error, "tol": 2 * mean.tol}
+        return replace(mean, **vars(fluctuation) | sums)
+
+    @contextmanager
+    def _failing_as_a_draw(self) -> Iterator[None]:
+        try:
+            yield
+        except ConvergenceError as failure:
+            if isinstance(failure.last, CGResult):
+                failure.last = self._draw(failure.last)
+            raise
 
     def _fluctuation(self, number: int) -> CGResult:
         rhs = fluctuation_rhs(self.mean.system, np.random.default_rng([self.seed, number]))
@@ -104,7 +111,7 @@ class Draws(Sequence["Solution"]):
         `each(index, draw)` is called with every draw on the way, on every rank. The keywords are `Solution.map`'s.
         """
         system, groups = self.mean.system, self.mean.problem.groups
-        names = list(self.mean.alm) if names is None else names
+        names = list(self.mean.alm) if names is None else [names] if isinstance(names, str) else names
         for name in names:
             system.indices(name)
         mine = groups.mine(self._count)
@@ -116,7 +123,7 @@ class Draws(Sequence["Solution"]):
                 # Undetermined pixels keep their mark, which is NaN or hugely negative.
                 squares[name] = np.where(deviation > -1e20, squares[name] + deviation**2 / self._count, deviation)
 
-        with groups.together():
+        with self._failing_as_a_draw(), groups.together():
             if each is None:
                 for index in mine:
                     add(self._fluctuation(index).x)
