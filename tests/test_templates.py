@@ -51,6 +51,17 @@ def test_a_prior_mean(mean):
     assert dense.error(solution, dense.rhs + dense.precision * on_dust(T)) <= 0.01
 
 
+def test_a_component_that_is_pinned_to_its_mean_is_still_subtracted():
+    bands, (cmb, dust) = sphere_sky()
+    components = [replace(cmb, lmax=4), replace(dust, prior=ls.HarmonicPrior(np.full(11, 1e-20)), mean=to_alm(T, 10))]
+    found = ls.Problem(bands, components).solve(0.01)
+    cleaned = [
+        replace(b, data=b.data - sed * synthesis(hp.get_nside(b.data), 10) @ (b.beam[ELL] * T))
+        for b, sed in zip(bands, dust.sed, strict=True)
+    ]
+    assert Dense(cleaned, components[:1]).error(found) <= 0.01
+
+
 @pytest.mark.parametrize("geometry", ["sphere", "patch"])
 def test_a_template_with_r_of_09_cuts_the_squared_error_from_050_to_016(geometry):
     """C = Cᵗ = N = 1 per mode. The template's unit is arbitrary and its spectrum is measured."""
@@ -70,6 +81,17 @@ def test_a_template_with_r_of_09_cuts_the_squared_error_from_050_to_016(geometry
         found = ls.Problem([band], [component], padding=0).solve().map("sky")
         error = area * np.sum((found - sky) ** 2) / (sky.size if lmax is None else s.size)
         assert error == pytest.approx(expected, rel=0.05)
+
+
+def test_the_zero_level_of_a_template_whose_power_is_measured_does_not_matter():
+    bands, (cmb, dust) = sphere_sky()
+    t = synthesis(16, 10) @ T
+    plain, raised = (
+        ls.Problem(bands, [cmb, replace(dust, template=ls.Template(map=values, correlation=0.9))]).system
+        for values in (t, t + 1000)
+    )
+    assert np.abs(plain.mean).max() > 1
+    assert_allclose(raised.mean, plain.mean, atol=1e-3)
 
 
 def test_eq_9_on_a_masked_oblong_patch():

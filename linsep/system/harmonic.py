@@ -63,7 +63,8 @@ class HarmonicSystem(System):
         _fix_modes_lost_to_offsets(covariance, blocks, observations, rows, deviations)
         prior = HarmonicPrecision(space, covariance)
         blocks *= prior.live[:, None, :]
-        chi_squared = modes.multiplicity[:, None] * _signal_to_noise(blocks, prior, _row_weights(observations, rows))
+        signal = _signal_to_noise(blocks, prior, _row_weights(observations, rows), mean)
+        chi_squared = modes.multiplicity[:, None] * signal
         band_lmax = _band_lmax(np.cumsum(chi_squared[::-1], axis=0)[::-1] > NEGLIGIBLE_CHI_SQUARED, modes, rows)
         mixing, samplers = _mean_response(blocks, space, observations, band_lmax)
         if deviations:
@@ -113,7 +114,7 @@ class HarmonicSystem(System):
 
     @property
     def signal_to_noise(self) -> np.ndarray:
-        """The table (degree, row) of the power that the priors expect over that of the noise; ∞ for free modes."""
+        """The table (degree, row) of the priors' variance over that of the noise; ∞ for free modes."""
         return _signal_to_noise(self.blocks, self.prior, self.row_weights)
 
     def cut_to(self, matters: np.ndarray, dtype: type) -> "HarmonicSystem":
@@ -275,9 +276,15 @@ def _fix_modes_lost_to_offsets(
         covariance[degree, lost, :] = covariance[degree, :, lost] = 0
 
 
-def _signal_to_noise(blocks: np.ndarray, prior: HarmonicPrecision, tau: np.ndarray) -> np.ndarray:
-    variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
-    signal = tau * np.einsum("lrf,lf->lr", blocks**2, variance)
+def _signal_to_noise(
+    blocks: np.ndarray, prior: HarmonicPrecision, tau: np.ndarray, mean: np.ndarray | None = None
+) -> np.ndarray:
+    power = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+    if mean is not None:
+        for own, part, values in zip(power.T, prior.space.parts, prior.space.split(mean), strict=True):
+            assert isinstance(part, HarmonicSpace)
+            own[: part.degrees] += part.spectrum(values)
+    signal = tau * np.einsum("lrf,lf->lr", blocks**2, power)
     signal[((blocks != 0) & prior.free[:, None, :]).any(axis=2)] = np.inf
     return signal
 

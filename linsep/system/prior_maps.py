@@ -6,9 +6,10 @@ import numpy as np
 
 from ..model.component import Component
 from ..operators.geometry import Geometry
-from ..operators.harmonic import HarmonicSpace
+from ..operators.harmonic import HarmonicSpace, PerDegree
 from ..operators.healpix import Healpix, nside_of
 from ..operators.patch import Patch
+from ..operators.spaces import ProductSpace
 from .arrays import BEAM_FLOOR, as_real, as_table, beam_table, is_good
 
 MODES_PER_BIN = 200  # a template's own power is measured in bins of this many modes, which makes it good to 10%
@@ -89,15 +90,27 @@ def prior_terms(
     covered &= np.isfinite(variance)
     signal = np.where(covered, variance, 1.0)
     if template.cl is None:
+        covered &= modes.ell[:, None] >= 2  # a map's zero level is arbitrary, and would swamp the first bin's power
         ratio = _power_ratio(t, signal, covered, modes)
     elif (ratio := table(template.cl, "spectrum") * unbeam**2 / signal).min() < 0:
         raise component.error("its template's spectrum is negative")
-    # Conditioning gives μ = r √(C/Cᵗ) t and C → C (1 − r²), which is Λ = −r / [(1 − r²) √(C Cᵗ)].
     covered &= ratio > 0
     r = np.where(covered, table(template.correlation, "correlation"), 0.0)
-    shift = (r / np.sqrt(np.where(covered, ratio, 1.0)))[modes.degree].T * t
-    left = np.sqrt(1 - r**2)
-    return covariance * left[:, :, None] * left[:, None, :], shift if mean is None else mean + shift, None
+    gain, covariance = _conditioned(covariance, r)
+    gain /= np.sqrt(np.where(covered, ratio, 1.0))[:, None, :]
+    shift = PerDegree(gain, ProductSpace([modes] * len(kinds))).apply(t.reshape(-1)).reshape(t.shape)
+    return covariance, shift if mean is None else mean + shift, None
+
+
+def _conditioned(covariance: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The tables of ∂μ/∂y and of the covariance, given each field's y = r s + independent noise of variance (1 − r²) C.
+
+    For one field they are r and C (1 − r²), which is Λ = −r / [(1 − r²) √(C Cᵗ)]. TE carries news between T and E.
+    """
+    cross = r[:, :, None] * np.where(np.isfinite(covariance), covariance, 0)
+    own = np.where(r != 0, np.einsum("lii->li", covariance), 1)
+    gain = np.linalg.solve(np.where(np.eye(r.shape[1], dtype=bool), own[:, None], cross * r[:, None, :]), cross).mT
+    return gain, covariance - gain @ cross
 
 
 def _power_ratio(t: np.ndarray, signal: np.ndarray, covered: np.ndarray, modes: HarmonicSpace) -> np.ndarray:
