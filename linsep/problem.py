@@ -8,14 +8,18 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from functools import cached_property
 from os import PathLike
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws, check_draw_request
+from .inference.evidence import EvidenceFit, LogEvidence, log_evidence, maximize_evidence
 from .inference.groups import Groups, collective
+from .inference.maxent import NewtonSolver, maximize_alpha
+from .inference.pixel_methods import pixel_method
 from .inference.starting_spectrum import with_power_laws
+from .inference.starting_theta import with_starting_theta
 from .model.band import Band
 from .model.component import Component
 from .model.priors import EntropyPrior, LaplacianPrior
@@ -29,6 +33,9 @@ from .system.assembly import Layout, assemble, choose_layout
 from .system.grids import geometries
 from .system.mixing import mixing_matrix
 from .system.shares import fit_for, require_same_data
+
+if TYPE_CHECKING:
+    from .inference.indices import IndexFit
 
 
 class Problem:
@@ -58,7 +65,7 @@ class Problem:
         padding: int | None = None,
         memory_limit: float | None = None,
     ) -> None:
-        self.bands, self.comm, self._padding, self._memory_limit = list(bands), comm, padding, memory_limit
+        self.bands, self.comm, self._padding, self._memory_limit = _listed(bands), comm, padding, memory_limit
         self.groups = self._spread_groups = Groups(comm, groups)
         self._layout: Layout | None = None
         with self.groups.together():
@@ -70,7 +77,7 @@ class Problem:
             self._set_components(components)
 
     def _set_components(self, components: Iterable[Component]) -> None:
-        self.components = list(components)
+        self.components = _listed(components)
         _check_members(self.components, Component, [getattr(c, "name", "") for c in self.components])
         layout = choose_layout(self.bands, self.components, self._padding)
         self.groups.require_same([(c.name, c.lmax, type(c.prior).__name__) for c in self.components], "components")
@@ -81,8 +88,6 @@ class Problem:
             self._layout = layout
         self.components = with_power_laws(self.observations, self.components)
         if any(isinstance(c.prior, LaplacianPrior) and c.prior.theta is None for c in self.components):
-            from .inference.starting_theta import with_starting_theta
-
             self.components = with_starting_theta(self.observations, self.components)
         self.system: System = assemble(layout, self.observations, self.components)
 
@@ -141,7 +146,7 @@ class Problem:
         maxiter: int | None = None,
         *,
         start: Solution | Mapping[str, np.ndarray] | np.ndarray | None = None,
-        data: Sequence[Any] | None = None,
+        data: Iterable[Any] | None = None,
         progress: Callable[[Progress], None] | None = None,
         method: str = "cg",
         checkpoint: str | PathLike[str] | None = None,
@@ -165,6 +170,7 @@ class Problem:
         began = time.perf_counter()
         if not 0 < tol < np.inf:
             raise InputError(f"the tolerance must be a positive number of posterior σ, not {tol}")
+        data = None if data is None else list(data)
         if data is not None and len(data) != len(self.bands):
             raise InputError(f"`data` holds {len(data)} maps, but there are {len(self.bands)} bands")
         first = self._start_vector(start)
@@ -201,12 +207,8 @@ class Problem:
 
     def _method(self, name: str) -> Callable[..., CGResult]:
         if name != "cg":
-            from .inference.pixel_methods import pixel_method
-
             return pixel_method(name, self.system)
         if self._has_entropy:
-            from .inference.maxent import NewtonSolver
-
             return NewtonSolver(self).solve
         return self.solver.solve
 
@@ -219,6 +221,8 @@ class Problem:
             if (start.system.space, start.system.fields) == (self.system.space, self.system.fields):
                 return self.system.restrict(start.x)
             start = {name: alm for name, alm in start.alm.items() if name in self.lmax}
+        if not isinstance(start, Mapping):
+            raise InputError("`start` must be a solution, the `x` of one with the same unknowns, or alm by component")
         if unknown := set(start) - set(self.lmax):
             raise InputError(f"`start` names {sorted(unknown)}, but the components are {list(self.lmax)}")
         return self.system.from_alm(start)
@@ -240,25 +244,19 @@ class Problem:
         check_draw_request(self.system, count, seed)
         return Draws(self.solve(tol / 2, maxiter, progress=progress, **options), count, seed, maxiter, progress)
 
-    def log_evidence(self, seed: int = 0, **options: Any) -> Any:
+    def log_evidence(self, seed: int = 0, **options: Any) -> LogEvidence:
         """ln Z with its standard error. `linsep.inference.evidence.log_evidence` lists the options."""
-        from .inference.evidence import log_evidence
-
         return log_evidence(self, seed=seed, **options)
 
-    def maximize_evidence(self, seed: int = 0, **options: Any) -> Any:
+    def maximize_evidence(self, seed: int = 0, **options: Any) -> EvidenceFit:
         """The priors' weights that the data favour. `linsep.inference.evidence.maximize_evidence` lists the options."""
         if self._has_entropy:
-            from .inference.maxent import maximize_alpha
-
             return maximize_alpha(self, seed=seed, **options)
-        from .inference.evidence import maximize_evidence
-
         return maximize_evidence(self, seed=seed, **options)
 
-    def fit_indices(self, names: str | Sequence[str], **options: Any) -> Any:
+    def fit_indices(self, names: str | Sequence[str], **options: Any) -> IndexFit:
         """Fit a map of the spectral index of each named component. `linsep.inference.indices` lists the options."""
-        from .inference.indices import fit_indices
+        from .inference.indices import fit_indices  # it loads scipy.interpolate, which is slow
 
         return fit_indices(self, names, **options)
 
@@ -267,6 +265,11 @@ class Problem:
             f"Problem({len(self.bands)} bands, components {list(self.lmax)}, "
             f"{self.system.space.whole_size:,} unknowns, finest grid: {self.system.geometry})"
         )
+
+
+def _listed(members: Any) -> list[Any]:
+    """One band or component may stand for a list of one."""
+    return list(members) if isinstance(members, Iterable) else [members]
 
 
 def _check_members(members: Sequence[Any], kind: type, names: Sequence[str]) -> None:

@@ -101,6 +101,15 @@ def test_a_beam_that_has_died_away_is_padded():
     assert Dense([replace(bands[0], beam=np.pad(beam, (0, 6))), *bands[1:]], components).error(solution) <= 0.1
 
 
+def test_lone_members_generators_and_numbers_of_other_types():
+    bands, (cmb, _) = sphere_sky()
+    cmb = replace(cmb, sed=[1])
+    problem = ls.Problem(replace(bands[1], frequency=np.array(143.0)), replace(cmb, lmax=14.0))
+    solution = problem.solve(data=(band.data for band in bands[1:2]))
+    assert Dense(bands[1:2], [cmb]).error(solution) <= 0.1
+    assert list(solution.chi_squared) == ["143 GHz"]
+
+
 def test_bands_at_one_frequency_are_numbered():
     bands, components = sphere_sky()
     problem = ls.Problem([replace(band, frequency=100.0) for band in bands], components)
@@ -124,6 +133,8 @@ BAD_BANDS = {
     "check the units": {"data": 1e6 * np.sin(np.arange(768))},
     "either `variance`": {"variance": None},
     "either `beam`": {"fwhm": 3.0},
+    "give each map a name": {"templates": [np.ones(768)]},
+    "gauss_beam": {"beam": np.ones((15, 4))},
 }
 
 
@@ -142,6 +153,7 @@ BAD_COMPONENTS = {
     "there are 3 bands": {"sed": [1.0, 2.0]},
     "not finite": {"sed": [1.0, np.nan, 2.0]},
     "wrap a spectrum": {"prior": red_spectrum(10)},
+    "wrap a map": {"template": np.ones(768)},
     "undetermined": {"prior": None, "sed": [0.0, 0.0, 0.0]},
     "far past": {"prior": None, "lmax": 10**7},
 }
@@ -192,6 +204,9 @@ def test_bad_weights_and_requests():
     for make, cause in [
         (lambda: ls.HarmonicPrior(np.ones(3), theta=-1), "negative"),
         (lambda: ls.LaplacianPrior(-0.1), "negative"),
+        (lambda: ls.LaplacianPrior("0.1"), "one number"),
+        (lambda: ls.Template(map=np.ones(12), fwhm=np.nan, correlation=0.5), "fwhm"),
+        (lambda: problem.solve(start=np.ones((2, 3))), "alm by component"),
         (lambda: problem.solve(tol=0), "tolerance"),
         (lambda: problem.solve(start={"cnb": np.ones(3)}), "cnb"),
         (lambda: problem.solve(data=[np.full_like(b.data, np.nan) for b in problem.bands]), "NaN"),

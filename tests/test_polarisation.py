@@ -132,9 +132,37 @@ def test_a_polarised_template_and_mean():
     assert distance(matrix, rhs, vector(solution)) <= 1e-3
 
 
+def test_a_template_of_the_intensity_informs_e_through_te():
+    t, r, (tt, ee, bb, te) = np.random.default_rng(1).normal(size=ELL.size), 0.8, CL * (np.arange(LMAX + 1) >= 2)
+    template = ls.Template(alm=to_alm(t, LMAX), correlation=r, cl=4 * tt)
+    cmb = ls.Component("cmb", [1.0], ls.HarmonicPrior([tt, ee, bb, te]), template=template)
+    solution = ls.Problem(polarised_sky()[0][:1], [cmb]).solve()
+    left = [tt * (1 - r**2), ee - r**2 * te**2 / CL[0], bb, te * (1 - r**2)]
+    assert_allclose(solution.prior_spectrum("cmb"), left)
+    assert_allclose(solution.system.mean.reshape(3, -1), r / 2 * t * (np.array([tt, te, 0 * bb]) / CL[0])[:, ELL])
+
+
 def test_polarised_spectra_with_intensity_data_give_the_intensity():
     bands, components = polarised_sky()
     assert ls.Problem(bands[3:], [replace(components[0], sed=[1.0])]).solve().alm["cmb"].shape == (55,)
+
+
+def test_polarised_data_that_no_component_fits_give_a_warning(caplog):
+    bands, components = polarised_sky()
+    ls.Problem(bands, components)
+    assert not caplog.text
+    ls.Problem(bands, components[2:])
+    assert "no component is polarised" in caplog.text
+
+
+def test_a_fitted_template_of_one_map_is_in_the_intensity():
+    (band, *others), components = polarised_sky()
+    t = np.random.default_rng(2).normal(size=NPIX)
+    one, three = (
+        ls.Problem([replace(band, templates={"co": values}), *others], components).solve()
+        for values in (t, [t, 0 * t, 0 * t])
+    )
+    assert one.amplitudes == three.amplitudes
 
 
 def test_bad_polarised_input():

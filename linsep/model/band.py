@@ -5,15 +5,13 @@ from __future__ import annotations
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from typing import TYPE_CHECKING, Any, Literal, Protocol
+from typing import Any, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-
-if TYPE_CHECKING:
-    from .bandpass import Bandpass
+from .bandpass import Bandpass
 
 STOKES_BY_ROWS = {1: "I", 2: "QU", 3: "IQU"}
 
@@ -57,7 +55,8 @@ class Band:
         bandpass: Spectra are integrated over it. Without one they are taken at `frequency`.
         mjysr_per_kelvin: A published unit factor, in place of the computed one.
         offsets: Which zero levels of the intensity are fitted: True for monopole and dipole, "monopole", or False.
-        templates: Fixed maps by name, each shaped like `data`, whose amplitudes in this band are fitted.
+        templates: Fixed maps by name, whose amplitudes in this band are fitted. Each is shaped like `data`, or is one
+            map of the intensity alone.
         coordinates: "G", "E" or "C", if known. Bands that state different ones are refused.
         convention: The sign convention of U.
     """
@@ -99,6 +98,8 @@ class Band:
             raise self.error(f"`pixel_size` must be a positive number of arcmin, not {self.pixel_size!r}")
         if self.offsets not in (True, False, "monopole"):
             raise self.error(f'`offsets` must be True, False or "monopole", not {self.offsets!r}')
+        if not isinstance(self.templates, Mapping):
+            raise self.error('`templates` must give each map a name, as in {"co": map}')
         if self.convention not in ("COSMO", "IAU"):
             raise self.error(f'`convention` must be "COSMO" or "IAU", not {self.convention!r}')
 
@@ -167,4 +168,5 @@ class Band:
 
 
 def _is_positive(value: Any) -> bool:
-    return isinstance(value, int | float | np.integer | np.floating) and bool(0 < value < np.inf)
+    number = value[()] if isinstance(value, np.ndarray) else value
+    return isinstance(number, int | float | np.integer | np.floating) and bool(0 < number < np.inf)

@@ -3,16 +3,13 @@
 from __future__ import annotations
 
 from dataclasses import KW_ONLY, dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from .priors import Prior
-
-if TYPE_CHECKING:
-    from .sed import SED
+from .sed import SED
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -21,7 +18,7 @@ class Template:
 
     Give one of `map` and `alm`, and one of `correlation` and `coupling`. Values per multipole start at l = 0, and a
     single number holds for every l. For a polarised component the template is (3, n) and the values per multipole
-    may be the rows T, E and B; a template with one row informs the intensity alone.
+    may be the rows T, E and B; a template with one row is of the intensity alone.
 
     Attributes:
         map: A RING HEALPix map of any nside, or a patch shaped like the bands.
@@ -30,7 +27,7 @@ class Template:
         fwhm: A Gaussian beam in arcmin, in place of `beam`.
         correlation: r_l between the template and the component, with |r_l| < 1. The template's unit does not matter.
         cl: With `correlation`, the power spectrum of the template as it is given, beam and noise included.
-            By default it is measured from the template.
+            By default it is measured from the template, whose monopole and dipole are then ignored.
         coupling: Λ_l of Eq. 9 as printed: Λ_l t is subtracted from b, so a positive correlation needs a negative Λ.
     """
 
@@ -49,6 +46,8 @@ class Template:
             raise InputError("a template needs either `correlation` or `coupling`")
         if self.beam is not None and self.fwhm is not None:
             raise InputError("give a template either `beam` or `fwhm`, not both")
+        if self.fwhm is not None and not 0 <= self.fwhm < np.inf:
+            raise InputError(f"a template's `fwhm` must be zero or a positive number of arcmin, not {self.fwhm!r}")
         if self.correlation is not None and not np.all(np.abs(self.correlation) < 1):
             raise InputError(
                 f"a template's correlation must obey |r| < 1, but reaches {np.max(np.abs(self.correlation)):g}"
@@ -88,6 +87,10 @@ class Component:
             raise InputError(f"a component's name must be some text, not {self.name!r}")
         if self.prior is not None and not isinstance(self.prior, Prior):
             raise self.error("`prior` must be None or a prior object; wrap a spectrum as HarmonicPrior(cl)")
+        if self.template is not None and not isinstance(self.template, Template):
+            raise self.error("`template` must be None or a Template; wrap a map as Template(map=, correlation=)")
+        if isinstance(self.lmax, float) and self.lmax.is_integer():  # such as 2.5 * nside
+            object.__setattr__(self, "lmax", int(self.lmax))
         if self.lmax is not None and not (isinstance(self.lmax, int | np.integer) and self.lmax >= 0):
             raise self.error(f"`lmax` must be a whole number that is not negative, not {self.lmax!r}")
         if self.stokes not in (None, "I", "QU", "IQU"):

@@ -104,8 +104,8 @@ Prior = HarmonicPrior | PowerLawPrior | LaplacianPrior | EntropyPrior
 
 
 def _check_theta(theta: ArrayLike, shapes: list[tuple[int, ...]]) -> None:
-    values = np.asarray(theta, dtype=float)
-    if values.shape not in shapes:
+    values = np.asarray(theta)
+    if values.shape not in shapes or values.dtype.kind not in "fiu":
         raise InputError(f"θ must be one number, or three for a polarised harmonic prior, not {theta!r}")
     if not np.all((values >= 0) & np.isfinite(values)):
         raise InputError(f"θ weighs a prior's precision, so it cannot be negative or infinite; got {theta!r}")

@@ -47,7 +47,10 @@ def beam_table(beam: Any, fwhm: float | None, kinds: str, geometry: Geometry, lm
         return np.column_stack([geometry.gaussian(fwhm or 0.0, lmax, 0 if kind == "T" else 2) for kind in kinds])
     rows = as_table(beam, "beam", refuse)
     if len(rows) > 3:
-        raise refuse(f"a beam has one row, the rows (T, P) or the rows (T, E, B); got shape {rows.shape}")
+        raise refuse(
+            f"a beam has one row, the rows (T, P) or the rows (T, E, B); got shape {rows.shape}. "
+            "Of healpy's gauss_beam(pol=True), pass .T[:3]"
+        )
     rows = rows[[min("TEB".index(kind), len(rows) - 1) for kind in kinds]]
     last = np.abs(rows[:, -1]).max()
     if rows.shape[1] <= lmax and last > BEAM_FLOOR:

@@ -1,5 +1,6 @@
 """Which unknowns a problem has, and its system in those unknowns."""
 
+import logging
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -16,6 +17,8 @@ from .harmonic import HarmonicSystem
 from .observation import Observation
 from .pixel import PixelSystem
 from .pixel_checks import check_pixel_system
+
+log = logging.getLogger("linsep")
 
 
 @dataclass(frozen=True)
@@ -56,4 +59,6 @@ def assemble(layout: Layout, observations: Sequence[Observation], components: Se
         return pixel_system
     system = HarmonicSystem.assemble(observations, components)
     check_system(system.uniform)
+    if any(kind != "T" for _, kind in system.rows) and all(field.kind == "T" for field in system.fields):
+        log.warning("no component is polarised, so nothing fits Q and U; give a prior with EE and BB, or `stokes`")
     return system

@@ -51,10 +51,12 @@ class BandMaps:
             return array[..., self.geometry.nested_index()]
         return self.geometry.to_vector(array)
 
-    def read_rows(self, values: Any, what: str) -> np.ndarray:
-        """`read` for an array that is shaped like the data: one row per Stokes parameter."""
+    def read_rows(self, values: Any, what: str, *, or_intensity: bool = False) -> np.ndarray:
+        """`read` for an array with one row per Stokes parameter, or with `or_intensity` for one map of I alone."""
         count = len(self.band.stokes)
         rows = self.read(values, what, (count,))
+        if rows.ndim == 1 and count == 3 and or_intensity:
+            return np.pad(rows[None], ((0, 2), (0, 0)))
         if rows.ndim == 1 and count > 1:
             raise self.band.error(f"the {what} needs a row for each of {self.band.stokes}")
         return np.atleast_2d(rows)

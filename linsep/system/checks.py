@@ -56,7 +56,7 @@ def _check_separable(system: HarmonicSystem) -> None:
     if free.sum() > data:
         raise InputError(
             f"the model is undetermined: no prior holds {free.sum()} modes of {_names(system, free > 0)}, and the "
-            f"masks leave only {data} data; give a prior, or a lower lmax"
+            f"masks and offsets leave only {data} data; give a prior, or a lower lmax"
         )
 
 

@@ -82,9 +82,12 @@ class Observation:
             return False
         return degree == 0 or (degree == 1 and self.band.offsets != "monopole" and not isinstance(self.geometry, Patch))
 
-    def data(self, values: Any = None, what: str = "data") -> np.ndarray:
+    def data(self, values: Any = None) -> np.ndarray:
         """The band's data, or other `values` in the same form, as a vector that is zero where there is no weight."""
-        rows, seen = self.maps.read_rows(self.band.data if values is None else values, what), self.seen
+        return self._vector(self.maps.read_rows(self.band.data if values is None else values, "data"), "data")
+
+    def _vector(self, rows: np.ndarray, what: str) -> np.ndarray:
+        seen = self.seen
         if holes := self.maps.count(seen & ~is_good(rows)):
             raise self.band.error(f"the {what} has {holes} NaN, infinite or UNSEEN values outside the band's mask")
         return np.multiply(rows, self.maps.scale, out=np.zeros(seen.shape), where=seen).reshape(-1)
@@ -117,7 +120,10 @@ class Observation:
             return self
         # A template has a unit of its own, so its amplitude is in µK_CMB per that unit.
         unit = abs(self.maps.scale[0, 0])
-        fixed = [self.data(values, f"template {name!r}") / unit for name, values in band.templates.items()]
+        given = {f"template {name!r}": values for name, values in band.templates.items()}
+        fixed = [
+            self._vector(self.maps.read_rows(t, what, or_intensity=True), what) / unit for what, t in given.items()
+        ]
         noise = MarginalisedNoise(self.noise, TemplateMaps(self.noise.domain, levels, fixed))
         norms = np.sqrt(np.diag(noise.gram))
         for count, name in enumerate(names, 1):
