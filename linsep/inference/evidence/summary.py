@@ -1,5 +1,6 @@
 """From the parameters at the maximum to the fitted problem, its solution and the numbers that users read."""
 
+import logging
 from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
@@ -14,6 +15,8 @@ from .parameters import Term, directions, enter, has_three_thetas
 from .result import BandPower, EvidenceFit, Parameter, Profile
 from .score import Score
 from .surface import Surface
+
+log = logging.getLogger("linsep")
 
 DETECTED_AT = 2.5  # standard deviations from zero power; noise alone passes it in 0.6% of skies
 ONE_SIDED_95 = 1.645
@@ -144,6 +147,8 @@ def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
         for reader in readers:
             label = f"{name} {reader.kind}" if has_three_thetas(component, basis) else name
             seen = significance(reader.profile, reader.error) >= DETECTED_AT
+            if not seen and significance(reader.profile, reader.profile.error) >= 2 * DETECTED_AT:
+                log.warning("%s counts as undetected only because another fitted parameter can stand in for it", label)
             symbol = "α" if isinstance(component.prior, EntropyPrior) else "θ"
             parameters.append(Parameter(f"{label}: {symbol}", name, "theta", reader.theta, reader.error, seen))
             values = {
