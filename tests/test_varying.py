@@ -129,6 +129,14 @@ def test_a_constant_map_gives_the_answer_of_the_number(ripple):
     assert miss @ scalar.system.matrix.apply(miss) < 0.2**2
 
 
+@pytest.mark.parametrize(
+    ("end", "beta", "warns"), [(LMAX, beta_at(4), True), (40, beta_at(4), False), (LMAX, 1.5, False)]
+)
+def test_a_beam_table_that_the_product_outruns_is_named(end, beta, warns, caplog):
+    ls.Problem(sphere_bands(fwhm=None, beam=hp.gauss_beam(0.1, end))[:1], components_with(dust(beta)))
+    assert ("tables of '100 GHz' end before" in caplog.text) == warns
+
+
 def test_a_simulated_sky_is_the_solvers_model():
     components = components_with(dust(beta_at(4)))
     sky = observe(sphere_bands(), components, noise=False)

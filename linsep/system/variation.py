@@ -1,5 +1,6 @@
 """SEDs that vary over the sky (Eq. 2 and 3): the part of the mixing that their mean leaves out."""
 
+import logging
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import product
@@ -17,9 +18,12 @@ from ..operators.precision import HarmonicPrecision
 from ..operators.spaces import ProductSpace, Space
 from ..operators.sphere import Sphere
 from ..operators.varying_mixing import Port, VaryingMixing
+from .arrays import BEAM_FLOOR
 from .base import Field
 from .mixing import band_response
 from .observation import Observation
+
+log = logging.getLogger("linsep")
 
 BEAM_END = 1e-8  # the product of a component and its response is followed until the beam falls below this
 RESPONSE_END = 1e-7  # a response's expansion stops where the rest is this share of its rms variation
@@ -113,8 +117,8 @@ def add_variation(
     map. Any other needs the product's coefficients, which quadrature gives exactly.
     """
     geometry, space = observations[0].geometry, prior.space
-    direct, lmax, degree = set(), list(band_lmax), 0
-    for band in {deviation.band for deviation in deviations}:
+    direct, lmax, degree, cut_short = set(), list(band_lmax), 0, []
+    for band in sorted({deviation.band for deviation in deviations}):
         if (end := _beam_end(observations[band])) is None:
             direct.add(band)
             continue
@@ -124,6 +128,14 @@ def add_variation(
         )
         lmax[band] = max(lmax[band], min(spread, end))
         degree = max(degree, spread + lmax[band])
+        if _table_ends_before(observations[band], spread):
+            cut_short.append(observations[band].name)
+    if cut_short:
+        log.warning(
+            "the `beam` tables of %s end before the beams do, and count as zero from there on, but an SED that varies "
+            "spreads power past their end; give longer tables, or `fwhm`",
+            ", ".join(map(repr, cut_short)),
+        )
     quadrature, areas = quadrature_grid(geometry, degree)
 
     transforms = [o.geometry.synthesis(top, o.stokes, o.seen) for o, top in zip(observations, lmax, strict=True)]
@@ -172,6 +184,15 @@ def _field_port(space: ProductSpace, fields: Sequence[Field], which: range, grid
 def _filtered_synthesis(grid: Geometry, lmax: int, stokes: str, filters: np.ndarray) -> Operator:
     transform = grid.synthesis(lmax, stokes)
     return transform @ PerDegree(filters[:, :, None] * np.eye(len(stokes)), transform.domain)
+
+
+def _table_ends_before(observation: Observation, ell: int) -> bool:
+    """Whether the band's `beam` stops short of `ell`, and of a patch's last mode, while it is not yet negligible."""
+    if observation.band.beam is None:
+        return False
+    table, geometry = np.asarray(observation.band.beam), observation.geometry
+    needed = min(ell, geometry.lmax) if isinstance(geometry, Patch) else ell
+    return bool(table.shape[-1] <= needed and np.abs(table[..., -1]).max() > BEAM_FLOOR)
 
 
 def _beam_end(observation: Observation) -> int | None:
