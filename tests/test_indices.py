@@ -315,6 +315,8 @@ def test_an_unfinished_fit_raises_with_its_last_state(monkeypatch):
         ("dust", {"fwhm": np.nan}, "fwhm"),
         ("dust", {"sweeps": 3}, "sweeps"),
         ("dust", {"seed": None}, "seed"),
+        ("dust", {"maxiter": "5"}, "maxiter"),
+        (None, {}, "no component None"),
     ],
 )
 def test_bad_requests_are_named(names, options, message):

@@ -79,6 +79,7 @@ def fit_indices(
         chains,
         seed,
         tol,
+        maxiter,
         progress,
     )
     found = problem.groups.from_leader(_fit_maps(problem, names, options))  # ranks must agree to the last bit

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from numbers import Integral, Real
 from typing import TYPE_CHECKING
@@ -41,6 +41,7 @@ class Options:
     chains: int
     seed: int
     tol: float
+    maxiter: int | None
     progress: Callable[[int, int], object] | None
 
     def __post_init__(self) -> None:
@@ -50,7 +51,8 @@ class Options:
         for name, unit in units.items():
             if not (isinstance(value := getattr(self, name), Real) and 0 < float(value) < np.inf):
                 raise InputError(f"`{name}` must be a positive number of {unit}, not {value!r}")
-        for name, least in {"sweeps": FEWEST_SWEEPS, "chains": 1, "seed": 0}.items():
+        counts = {"sweeps": FEWEST_SWEEPS, "chains": 1, "seed": 0} | ({} if self.maxiter is None else {"maxiter": 0})
+        for name, least in counts.items():
             if not (isinstance(value := getattr(self, name), Integral) and int(value) >= least):
                 raise InputError(f"`{name}` must be a whole number from {least} up, not {value!r}")
 
@@ -59,7 +61,7 @@ def split_model(
     problem: Problem, names: str | Sequence[str], options: Options
 ) -> tuple[list[Observation], list[Component], list[Component]]:
     """The bands with intensity, the components in them whose SED is fixed, and those in `names`."""
-    names = [names] if isinstance(names, str) else list(dict.fromkeys(names))
+    names = list(dict.fromkeys(names)) if isinstance(names, Iterable) and not isinstance(names, str) else [names]
     components = {component.name: component for component in problem.components}
     if not names:
         raise InputError(f"name at least one component whose index is to be fitted; there are {list(components)}")
