@@ -51,12 +51,14 @@ class Scoring:
         information = turn.T @ self.regularised(information) @ turn
         floor = np.clip(np.log(FLOOR_INFORMATION / np.diag(information)) / 2, -LARGEST_FALL, 0)
         low = np.where(self._is_slope, np.maximum(-LARGEST_TILT, -FURTHEST_TILT - self.values), np.expm1(floor))
-        high = np.where(self._is_slope, np.minimum(LARGEST_TILT, FURTHEST_TILT - self.values), np.expm1(LARGEST_RISE))
+        # The distance takes no limit on a rise, or a variance that starts far too low would seem to have arrived.
+        high = np.where(self._is_slope, np.minimum(LARGEST_TILT, FURTHEST_TILT - self.values), np.inf)
         relative = _bounded_maximum(gradient, information, low, high)
         in_errors = np.abs(relative) / np.sqrt(np.diag(covariance(information)))
         distance = max(in_errors.max(), np.sqrt(abs(relative @ information @ relative) / len(relative)))
         waiting = [s for s, level in self.slopes.items() if abs(np.log1p(relative[level])) > SLOPE_WAITS_ABOVE]
-        if waiting:
+        high = np.minimum(high, np.expm1(LARGEST_RISE))
+        if waiting or (relative > high).any():
             low[waiting], high[waiting] = -1e-12, 1e-12
             relative = _bounded_maximum(gradient, information, low, high)
         change = np.log1p(relative, out=relative.copy(), where=~self._is_slope)
