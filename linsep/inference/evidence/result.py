@@ -17,6 +17,8 @@ if TYPE_CHECKING:
     from ...problem import Problem
     from ...solution import Solution
 
+ONE_SIDED_95 = 1.645
+
 
 @dataclass(frozen=True)
 class Parameter:
@@ -67,6 +69,16 @@ class Profile:
     def error(self) -> float:
         """σ of ln θ from the curvature."""
         return float(max(self.counts @ self.determined**2 / 2, 1e-200) ** -0.5)
+
+    def limit(self, error: float) -> float:
+        """θ is above this with 95% confidence, if the other parameters and the probes widen σ of ln θ to `error`.
+
+        It comes from the fall in ln Z, for the curvature at a low variance leaves out the scatter of a higher one.
+        """
+        rises = self.error * np.geomspace(1, 1e4, 100)
+        alone = np.interp(ONE_SIDED_95**2, -2 * self(self.theta / (1 + rises)), rises)
+        others = ONE_SIDED_95 * max(error**2 - self.error**2, 0) ** 0.5
+        return float(self.theta / (1 + np.hypot(alone, others)))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)

@@ -19,7 +19,6 @@ from .surface import Surface
 log = logging.getLogger("linsep")
 
 DETECTED_AT = 2.5  # standard deviations from zero power; noise alone passes it in 0.6% of skies
-ONE_SIDED_95 = 1.645
 
 
 @dataclass(frozen=True)
@@ -154,7 +153,7 @@ def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
             values = {
                 "theta": reader.theta if seen else np.inf,
                 "theta_error": reader.error if seen else np.inf,
-                "theta_limit": reader.theta / (1 + ONE_SIDED_95 * reader.error),
+                "theta_limit": reader.profile.limit(reader.error),
             }
             if (slope := reader.slope()) is not None:
                 values.update(zip(("slope", "slope_error", "pivot"), map(float, slope), strict=True))
