@@ -1,6 +1,6 @@
 """What is fitted: each parameter adds a fixed shape in l to the logarithm of some variances."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 from typing import Any, Literal
@@ -84,7 +84,7 @@ def checked_forms(fit: Request, components: Sequence[Component], basis: Basis) -
     by_name = {component.name: component for component in components}
     if fit is None:
         fit = [component.name for component in components if field_sets(component, basis)]
-    names = [fit] if isinstance(fit, str) else list(fit)
+    names = list(fit) if isinstance(fit, Iterable) and not isinstance(fit, str) else [fit]
     if unknown := [name for name in names if name not in by_name]:
         raise InputError(f"`fit` names {unknown}, but the components are {list(by_name)}")
     forms: dict[str, Any] = {}
@@ -151,6 +151,8 @@ def noise_terms(noise: bool | str | Sequence[str | int], observations: Sequence[
     names = [observation.name for observation in observations]
     if isinstance(noise, bool | np.bool_):
         noise = names if noise else []
+    if not isinstance(noise, Iterable):
+        raise InputError(f"`noise` must be True, False or a list of bands, not {noise!r}")
     wanted = [noise] if isinstance(noise, str) else list(noise)
     if unknown := [band for band in wanted if band not in names and band not in range(len(names))]:
         raise InputError(f"`noise` names {unknown}, but the bands are {names}")
