@@ -6,6 +6,7 @@ import scipy.sparse
 
 import linsep as ls
 from linsep.solvers.logdet import probe_logarithm
+from linsep.solvers.trace import solve_until_settled
 
 
 def rotated(values, seed=0):
@@ -61,6 +62,20 @@ def test_traces_have_standard_pulls_and_a_control_variate_helps():
     root = np.random.default_rng(2).normal(size=(50, 50))
     runs = [ls.inverse_trace(matrix, root=root, seed=seed, probes=12) for seed in range(20)]
     assert_standard(runs, np.trace(root @ np.linalg.solve(matrix, root.T)))
+
+
+def test_a_good_start_does_not_lengthen_a_solve_and_a_plateau_does_not_end_one():
+    values = np.geomspace(1e-3, 1, 300)
+    rhs, exact = values**0.5, values**-0.5
+
+    def solve(start, harmless):
+        solver, steps = ls.ConjugateGradient(scipy.sparse.diags_array(values), expected_lowest=1e-3), []
+        x, _ = solve_until_settled(solver, rhs, rhs.dot, lambda _: 1e3, start, lambda: steps.append(1), harmless)
+        return len(steps), values @ (x - exact) ** 2
+
+    near = exact * (1 + 1e-3 * np.random.default_rng(0).normal(size=300))
+    assert solve(near, 0.1)[0] == 3 and solve(near, 0.0)[0] > 20
+    assert solve(None, 0.1)[1] < 0.1 * len(values)
 
 
 def test_refusals(caplog):

@@ -141,6 +141,32 @@ def test_an_absent_component_is_reported_as_undetected(start):
     assert fit.solution.map("dust").std() < 0.1 * fit.solution.map("cmb").std()
 
 
+def test_an_upper_limit_follows_the_dense_evidence_from_any_start():
+    components = components_with(ls.HarmonicPrior(red(9, 3.0)), ls.HarmonicPrior(red(7, 0.02)))
+    bands = sphere(4, components[:1])
+    problems = [ls.Problem(bands, with_thetas(components, [1, start])) for start in (0.01, 1, 1e6)]
+    fits = [problem.maximize_evidence(fit="dust", probes=2, tol=0.5) for problem in problems]
+    limits = [fit.theta_limit["dust"] for fit in fits]
+    dense = DenseEvidence(fits[0].problem)
+    ratio = np.linalg.solve(dense.moments(with_thetas(components, [1, limits[0]]))[1], dense.moments()[1])
+    expected_fall = (np.trace(ratio) - len(ratio) - np.linalg.slogdet(ratio)[1]) / 2
+    assert expected_fall == pytest.approx(1.35, rel=0.3) and max(limits) < 1.5 * min(limits)
+
+
+def test_a_spectrum_in_kelvin_squared_is_not_taken_for_an_absent_component():
+    components = components_with(ls.HarmonicPrior(red(9, 3.0)), ls.HarmonicPrior(red(7, 1.0)))
+    slipped = [components[0], replace(components[1], prior=ls.HarmonicPrior(red(7, 1e-12)))]
+    fit = ls.Problem(sphere(4, components), slipped).maximize_evidence(fit="dust", probes=1)
+    assert not fit.undetected and abs(np.log(fit.theta["dust"] / 1e-12)) < 3 * fit.theta_error["dust"]
+
+
+def test_a_component_that_no_band_sees_is_undetected_and_a_loose_tolerance_keeps_its_probes():
+    problem = small_problem("sphere")
+    cmb, dust = problem.components
+    fit = problem.with_components([cmb, replace(dust, sed=[0, 0, 0])]).maximize_evidence(probes=2, tol=3)
+    assert fit.undetected == ["dust"] and fit.probes == 2 and fit.steps < 6
+
+
 def test_a_spectrum_and_the_noise_are_learnt_from_nothing():
     truth = components_with(ls.HarmonicPrior(red(32, 30.0)), ls.HarmonicPrior(red(32, 500.0, -3.3)))
     bands = sphere(16, truth, offsets=True)
@@ -202,6 +228,8 @@ def test_running_out_of_steps_raises_with_the_fit_so_far():
         ("sphere", {"fit": {"dust": [50, 60]}}, "holds no mode"),
         ("sphere", {"fit": []}, "nothing to fit"),
         ("sphere", {"noise": ["70"]}, "the bands are"),
+        ("sphere", {"noise": 1}, "list of bands"),
+        ("sphere", {"fit": True}, "the components are"),
         ("sphere", {"probes": 0}, "probes"),
         ("sphere", {"tol": -1}, "tolerance"),
         ("pixel patch", {"fit": {"dust": "slope"}}, "need a harmonic prior"),

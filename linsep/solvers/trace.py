@@ -22,12 +22,14 @@ def solve_until_settled(
     tolerance: Callable[[Any], Any],
     start: np.ndarray | None = None,
     each: Callable[[], None] | None = None,
+    harmless: float = 0.0,
 ) -> tuple[np.ndarray, float]:
     """Iterate until `measure(x)` has stayed within `tolerance(measure(x))` over the last third of the steps.
 
     A sum over many modes settles long before the worst linear statistic does, on which `solver.solve` stops.
     Returns x, and the largest change over that stretch as a share of the tolerance. `each` is called with every
-    application of K.
+    application of K. `harmless` is a ‖e‖²_K too small to matter to the measure: without it, the better the start,
+    the less there is to gain and the further a solve must go.
     """
     space, tick = solver.space, each or (lambda: None)
     x, r, energy = space.zeros(), rhs.copy(), 0.0
@@ -54,13 +56,13 @@ def solve_until_settled(
                 return x, 0.0
             stretch = np.array(history[-1 - max(2, steps // 3) :])
             change = float(np.max(np.abs(stretch - history[-1]) / tolerance(history[-1]), initial=0))
-            if steps >= 2 and change <= 1 and left <= max(SHARE_LEFT * gained, NEGLIGIBLE_SHARE * energy):
+            if steps >= 2 and change <= 1 and left <= max(SHARE_LEFT * gained, NEGLIGIBLE_SHARE * energy, harmless):
                 return x, change
             if steps >= DEFAULT_MAXITER:
                 raise ConvergenceError(f"a solve has not settled in {steps:,} iterations")
         previous = state.rz
     # With a residual left, the solver's sketch of K has misled it, and is dropped.
-    return solve_until_settled(solver, rhs, measure, tolerance, x, each) if previous else (x, 0.0)
+    return solve_until_settled(solver, rhs, measure, tolerance, x, each, harmless) if previous else (x, 0.0)
 
 
 def probe_inverse(

@@ -38,6 +38,7 @@ DEFAULT_STEPS = 100
 NEAR = 10.0  # standard errors from the maximum, within which one probe is no longer enough
 ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
+LAST_STEP = 0.05  # errors are measured before the last step, and hold only if it changes no logarithm by more
 CHEAP = 2e5  # probes cost next to nothing if the unknowns times the iterations of a solve are fewer than this
 # The share of each parameter's variance that probe noise may add, and the fewest and the most probes:
 PROBE_RULE, PROBE_RULE_IF_CHEAP = (0.5, 1, 4), (0.1, 4, 8)
@@ -104,14 +105,15 @@ def maximize_evidence(
     smooth = {name: smooth_terms(components[name], form, basis) for name, form in forms.items() if name not in edged}
     chosen = [name for name, form in forms.items() if form == "bands"]
 
-    def run(goal: float) -> Peak:
-        return climb.run([*(term for name in forms for term in (edged | smooth)[name]), *scales], goal)
+    def run(rough: bool) -> Peak:
+        terms = [*(term for name in forms for term in (edged | smooth)[name]), *scales]
+        return climb.run(terms, max(ROUGH, tol) if rough else tol, rough)
 
-    peak = run(max(ROUGH, tol) if chosen else tol)
+    peak = run(rough=bool(chosen))
     if chosen and peak.converged:
         information = np.einsum("lii->li", peak.score.model.information.prior)
         smooth.update({name: chosen_bands(components[name], basis, information) for name in chosen})
-        peak = run(tol)
+        peak = run(rough=False)
     for term, value in peak.moves:
         if term.kind == "slope" and abs(value) > 0.999 * FURTHEST_TILT:
             log.warning("component %r: its slope stops %+g from the start; it may be no power law", term.owner, value)
@@ -146,8 +148,8 @@ class _Climb:
         if self._progress is not None:
             self._progress(Step(self._steps, self.distance, self._count, self.surface.applications))
 
-    def run(self, terms: Sequence[Term], tol: float) -> Peak:
-        """Climb from where the last run ended."""
+    def run(self, terms: Sequence[Term], tol: float, rough: bool) -> Peak:
+        """Climb from where the last run ended. A `rough` run takes no more probes than it has."""
         surface, basis = self.surface, self.surface.basis
         base = surface.origin + sum(directions([t], basis, surface.bands)[:, 0] * value for t, value in self._moves)
         columns = directions(terms, basis, surface.bands)
@@ -172,10 +174,10 @@ class _Climb:
                 change, self.distance = scoring.propose(gradient, fisher)
                 inverse = covariance(scoring.regularised(fisher))
                 scatter = _probe_covariance(columns, inverse, probes)
-                if self.distance < max(NEAR, tol) and tol < ROUGH:
+                if self.distance < max(NEAR, tol) and not rough:
                     self._count = self._enough(np.diag(scatter) / np.diag(inverse))
-            scoring.take(change, np.sqrt(np.diag(inverse)))
             converged = self.distance <= tol and precision <= tol
+            scoring.take(np.clip(change, -LAST_STEP, LAST_STEP) if converged else change, np.sqrt(np.diag(inverse)))
             if converged or self._steps >= self._limit:
                 self._moves += zip(terms, scoring.values.tolist(), strict=True)
                 total = inverse + scatter / len(probes)
@@ -200,7 +202,8 @@ def _gauge(columns: np.ndarray, inverse: np.ndarray, precision: float) -> Gauge:
     def tolerance(step: np.ndarray) -> np.ndarray:
         return np.minimum(np.maximum(SOLVE_SHARE * np.maximum(1 / errors, np.abs(step)), 1), precision)
 
-    return Gauge(lambda cells: reader @ (cells @ columns), tolerance)
+    slack = min(precision, 1) / np.maximum(np.abs(reader @ columns.T).max(axis=0), 1e-100)
+    return Gauge(lambda cells: reader @ (cells @ columns), tolerance, slack)
 
 
 def _probe_covariance(columns: np.ndarray, inverse: np.ndarray, probes: Sequence[Probe]) -> np.ndarray:

@@ -29,10 +29,15 @@ NOISE = -1  # in place of a field, the task that probes the bands
 
 @dataclass(frozen=True)
 class Gauge:
-    """When a solve may end: once `read`(cells) is still to within `tolerance`(that reading)."""
+    """When a solve may end: once `read`(cells) is still to within `tolerance`(that reading).
+
+    Attributes:
+        slack: The error in each cell that would move no reading by its tolerance.
+    """
 
     read: Callable[[np.ndarray], np.ndarray]
     tolerance: Callable[[np.ndarray], Any]
+    slack: np.ndarray | float = 0.0
 
 
 @dataclass(frozen=True)
@@ -82,9 +87,19 @@ class Score:
         def measure(x: np.ndarray) -> np.ndarray:
             return gauge.read(cells(x) - self.model.trace)
 
-        start = self.starts.pop(key, None)
-        self.starts[key], _ = solve_until_settled(self.solver, rhs, measure, gauge.tolerance, start, self.each)
+        # An error with ‖e‖²_K = E moves a χ² or a trace by about E, or by √E if that is more.
+        slack = float(np.broadcast_to(gauge.slack, self.model.trace.shape)[self._measured_by(key)].min())
+        self.starts[key], _ = solve_until_settled(
+            self.solver, rhs, measure, gauge.tolerance, self.starts.pop(key, None), self.each, min(slack, slack**2)
+        )
         return self.starts[key]
+
+    def _measured_by(self, key: Any) -> slice:
+        """The cells that a solve measures. Correlated fields measure each other's."""
+        if key == "data" or self.basis.twist is not None:
+            return slice(None)
+        size, fields = self.basis.rank.size, len(self.system.fields)
+        return slice(size, None) if key[1] == NOISE else slice(key[1], size, fields)
 
     def _cells(self, prior: np.ndarray | None, bands: Sequence[float] | None, rest: Any) -> np.ndarray:
         cells, count = np.zeros(self.model.trace.shape) + rest, len(self.system.observations)
