@@ -198,7 +198,7 @@ class Problem:
                 solve_with_checkpoint(file, iterate, lambda: self.solver if linear else None, first, progress)
             )
         except ConvergenceError as failure:
-            failure.last = solution(failure.last)
+            failure.last = failure.last and solution(failure.last)  # a failure of the set-up has none
             raise
 
     @property

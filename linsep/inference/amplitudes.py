@@ -19,10 +19,8 @@ def amplitude_errors(system: System, solver: ConjugateGradient) -> dict[str, dic
             continue
         errors[observation.name] = {}
         for row, name in enumerate(observation.template_names):
-            stacked = system.band_space.zeros()
             weighted = noise.plain.apply(noise.templates.apply(noise.covariance[row]))
-            system.band_space.split(stacked)[index][:] = system.samplers[index].apply_adjoint(weighted)
-            v, known = system.mixing.apply_adjoint(stacked), noise.covariance[row, row]
+            v, known = system.back_project_band(index, weighted), noise.covariance[row, row]
             x = solver.solve(v, RELATIVE_ERROR * np.sqrt(known), relative=RELATIVE_ERROR).x
             errors[observation.name][name] = float(np.sqrt(known + system.space.dot(v, x)))
     return errors

@@ -26,7 +26,7 @@ class NoiseModel(Protocol):
 
     @property
     def weights(self) -> ArrayLike:
-        """About the diagonal of N⁻¹, and zero where nothing was observed. It only steers the preconditioner."""
+        """About the diagonal of N⁻¹, and zero where nothing was observed. Only its zeros affect the answer."""
 
     def inverse(self, maps: np.ndarray) -> np.ndarray:
         """Return N⁻¹ `maps`. It must be linear, symmetric and positive semidefinite."""

@@ -16,10 +16,12 @@ from .harmonic import harmonic_preconditioner
 from .pixel import pixel_solver
 from .sketch import sketch
 from .start import filled_start
+from .templates import with_templates, without_templates
 from .uniform import lowest_ell
 from .varying import varying_solver
 
-KINDS = ("auto", "multigrid", "pseudo_inverse", "blocks")
+BASELINES = ("pseudo_inverse", "blocks")
+KINDS = ("auto", "multigrid", *BASELINES)
 # What the stop rule assumes of the lowest eigenvalue of MK until it has seen a lower one.
 TYPICAL_LOWEST = 0.3
 FREE_LOWEST = 1e-8
@@ -38,12 +40,26 @@ class SolverFactory:
         if isinstance(system, PixelSystem):
             return pixel_solver(system, self.kind, self.cache)
         assert isinstance(system, HarmonicSystem)
+        if self.kind == "auto" and suits_direct(system) and (inverse := direct_inverse(system, self.cache)):
+            return ConjugateGradient(system.matrix, inverse, expected_lowest=TYPICAL_LOWEST)
+        plain = without_templates(system)
+        if system.has_noise_model or (plain is not system and self.kind in BASELINES):
+            # The data may say nothing of a few modes that M takes as measured, and Lanczos would find them too late.
+            solver = self._iterative(system)
+            solver.lowest = min(solver.lowest, _prior_floor(system), FREE_LOWEST if system.prior.free.any() else 1)
+            return solver
+        if plain is system:
+            return self._iterative(system)
+        simpler = self(plain)
+        preconditioner = with_templates(system, plain, simpler, self._coverage(system))
+        cheaper = None if simpler.sketch is None else sketch(system)
+        return ConjugateGradient(system.matrix, preconditioner, expected_lowest=simpler.lowest, sketch=cheaper)
+
+    def _iterative(self, system: HarmonicSystem) -> ConjugateGradient:
         if system.deviations:
             return varying_solver(system, self(system.uniform))
         if self.kind == "blocks":
             return ConjugateGradient(system.matrix, per_degree_blocks(system), expected_lowest=_unmasked_floor(system))
-        if self.kind == "auto" and suits_direct(system) and (inverse := direct_inverse(system, self.cache)):
-            return ConjugateGradient(system.matrix, inverse, expected_lowest=TYPICAL_LOWEST)
         masks = self.kind != "pseudo_inverse"
         lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
         preconditioner = harmonic_preconditioner(system, self._coverage(system), masks=masks)
@@ -51,7 +67,7 @@ class SolverFactory:
 
     def start(self, system: System, data: Iterable[np.ndarray]) -> np.ndarray | None:
         """A first guess from one vector per band, or None to start from zero."""
-        if not isinstance(system, HarmonicSystem) or self.kind in ("blocks", "pseudo_inverse"):
+        if not isinstance(system, HarmonicSystem) or self.kind in BASELINES:
             return None
         return filled_start(system.uniform, self._coverage(system), data)
 
@@ -72,5 +88,10 @@ def _unmasked_floor(system: HarmonicSystem) -> float:
     """The same for a preconditioner that ignores masks: in a mask, K is the prior alone."""
     if all(system.space.ranks.max((~o.seen).any()) == 0 for o in system.observations):
         return TYPICAL_LOWEST
+    return min(_prior_floor(system), _free_floor(system))
+
+
+def _prior_floor(system: HarmonicSystem) -> float:
+    """The same if the data can miss any mode that a prior holds."""
     shares = np.einsum("lij,lji->li", invert_blocks(uniform_table(system)), system.prior.blocks)
-    return float(min(shares[system.prior.held].clip(1e-14).min(initial=TYPICAL_LOWEST), _free_floor(system)))
+    return float(shares[system.prior.held].clip(1e-14).min(initial=TYPICAL_LOWEST))

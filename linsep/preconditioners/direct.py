@@ -20,7 +20,7 @@ SIGNAL_AT_LMAX = 1e3
 
 def suits_direct(system: HarmonicSystem) -> bool:
     """Whether K is small enough to factor, and hard enough for that to pay."""
-    if system.space.ranks.size > 1 or not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
+    if system.deviations or system.space.ranks.size > 1 or not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
         return False
     if max(y.shape[0] * y.shape[1] for y in system.samplers) > LARGEST_TRANSFORM:
         return False

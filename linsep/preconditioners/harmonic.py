@@ -20,7 +20,6 @@ from .conditioning import Conditioned
 from .coverage import Coverage, Region, View, finest_grid, mean_depth
 from .gaps import choose_gaps
 from .grids import grid_for
-from .templates import template_correction
 from .uniform import UniformModel
 from .windows import WINDOWED_SIGNAL, Masked, Windows
 
@@ -41,7 +40,6 @@ def harmonic_preconditioner(system: HarmonicSystem, coverage: Coverage, *, masks
     table[:2] += model.unpinned
     terms = [builder.term(kinds, table)]
     terms += [builder.term([lost], None) for lost in (choose_gaps(model, coverage) if masks else ())]
-    terms.append(template_correction(model, coverage) if masks else None)
     coverage.resample.release()
     total: Operator = PerDegree(table, system.space)
     for term in filter(None, terms):

@@ -13,6 +13,7 @@ from ..system.pixel import PixelSystem
 from .pixel_multigrid import WEAK, SplineMultigrid, weakest
 
 LOWEST_WITH_MULTIGRID = 0.05  # measured on many masks and θ, the spectrum of MK starts between 0.02 and 0.6
+LOWEST_WITH_NOISE_MODEL = 1e-9  # its weights bound nothing, for it may filter a few modes out
 LEAST_ACCURACY = 1e-4  # assumed of the correction for templates where its own bound says nothing
 LARGEST_CACHED = 2**20  # pixels; a larger grid's sparse matrices are cheaper to rebuild than to keep
 COARSEST = 12  # pixels in the smallest HEALPix grid, which has no coarser one
@@ -55,8 +56,8 @@ def pixel_solver(system: PixelSystem, kind: str, cache: dict[Any, Any]) -> Conju
     absorbed = system.absorbed
     if absorbed is not None and system.prior.held.any():
         lowest *= max(absorbed.accuracy(system.least_squares()), LEAST_ACCURACY)
-    if any(observation.band.noise is not None for observation in system.observations):
-        lowest = np.inf  # a noise model's weights bound nothing
+    if system.has_noise_model:
+        lowest = min(lowest, LOWEST_WITH_NOISE_MODEL)
     if absorbed is not None and absorbed.lost_count:
         return _Projected(system.matrix, with_offsets(system, plain), absorbed.projector, lowest)
     return ConjugateGradient(system.matrix, with_offsets(system, plain), expected_lowest=lowest)

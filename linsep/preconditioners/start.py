@@ -29,9 +29,9 @@ def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.n
 
 
 def back_project_filled(
-    system: HarmonicSystem, coverage: Coverage, data: Iterable[tuple[int, np.ndarray]]
+    system: HarmonicSystem, coverage: Coverage, data: Iterable[tuple[int, np.ndarray]], *, fill: bool = True
 ) -> np.ndarray:
-    """AᵀN⁻¹d with the holes filled and the typical weight everywhere, for pairs of a band's index and its vector."""
+    """AᵀN⁻¹d with the typical weight everywhere, for pairs of a band's index and its vector. Holes are filled first."""
     stacked = system.band_space.zeros()
     for band, vector in data:
         observation = system.observations[band]
@@ -41,8 +41,8 @@ def back_project_filled(
         for view in (view for view in coverage.views if view.band == band):
             weight = view.typical * observation.mean_weight[view.rows].mean()
             for row, filled in zip(rows[view.rows], maps[view.rows], strict=True):
-                np.multiply(row, weight, out=filled, where=~view.hidden, casting="same_kind")
-                if view.hides_any:
+                np.multiply(row, weight, out=filled, where=~view.hidden if fill else True, casting="same_kind")
+                if fill and view.hides_any:
                     np.copyto(filled, _surroundings(filled, ~view.hidden, grid, coverage.resample), where=view.hidden)
         maps *= grid.quadrature()
         transform = grid.synthesis(system.band_lmax[band], stokes)

@@ -9,6 +9,8 @@ import numpy as np
 from ..solvers.cg import ConjugateGradient
 from ..system import HarmonicSystem
 
+LEAST_SHARE = 1e-8
+
 
 def varying_solver(system: HarmonicSystem, uniform: ConjugateGradient) -> ConjugateGradient:
     """CG for `system`, given the solver of `system.uniform`."""
@@ -20,4 +22,8 @@ def varying_solver(system: HarmonicSystem, uniform: ConjugateGradient) -> Conjug
         faintest[np.ix_(rows, deviation.fields)] *= deviation.faintest
     for least, usual in zip(system.row_weights @ faintest**2, system.row_weights @ mean**2, strict=True):
         share = min(share, least / usual) if least > 0 else share
+    # With offsets, the imprint of the variation stands in for a prior at l ≤ 1, but other modes may mimic that imprint.
+    stand_in, own = (np.einsum("lii->li", s.prior.covariance[:2]) for s in (system.uniform, system))
+    if (narrowed := stand_in < own).any():
+        share = min(share, max((stand_in[narrowed] / own[narrowed]).min(), LEAST_SHARE))
     return ConjugateGradient(system.matrix, uniform.preconditioner, expected_lowest=share * uniform.lowest)

@@ -69,8 +69,13 @@ class System(ABC):
         """K."""
         return self.data_term + self.prior.operator
 
+    @property
+    def has_noise_model(self) -> bool:
+        """Whether some band's N⁻¹ is the user's own."""
+        return any(observation.band.noise is not None for observation in self.observations)
+
     def _per_band(self, blocks: Iterable[Operator]) -> Operator:
-        return BlockDiagonal(list(blocks), concurrent=all(o.band.noise is None for o in self.observations))
+        return BlockDiagonal(list(blocks), concurrent=not self.has_noise_model)
 
     @cached_property
     def band_space(self) -> ProductSpace:
@@ -82,6 +87,12 @@ class System(ABC):
         stacked = np.empty(self.band_space.size)
         for part, sampler, vector in zip(self.band_space.split(stacked), self.samplers, maps, strict=True):
             part[:] = sampler.apply_adjoint(vector)
+        return self.mixing.apply_adjoint(stacked)
+
+    def back_project_band(self, band: int, vector: np.ndarray) -> np.ndarray:
+        """Aᵀ of a vector in one band alone."""
+        stacked = self.band_space.zeros()
+        stacked[self.band_space.slices[band]] = self.samplers[band].apply_adjoint(vector)
         return self.mixing.apply_adjoint(stacked)
 
     def predict(self, x: np.ndarray, bands: Iterable[int] | None = None) -> Iterable[np.ndarray]:
