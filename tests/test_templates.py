@@ -111,6 +111,10 @@ def test_bad_templates():
     for r in (1.0, [0.5, -1.2], np.nan):
         with pytest.raises(ls.InputError, match=r"\|r\| < 1"):
             ls.Template(map=np.ones(768), correlation=r)
+    for unit in (1e-3, 1e3):
+        slip = ls.Template(alm=to_alm(unit * T, 10), correlation=0.5, cl=9 / np.arange(1, 12) ** 2)
+        with pytest.raises(ls.InputError, match=r"'dust'.*times the power of its `cl`"):
+            ls.Problem(bands, [cmb, replace(dust, template=slip)])
     for hole in (np.nan, hp.UNSEEN):
         holed = np.where(np.arange(768) == 5, hole, 1.0)
         with pytest.raises(ls.InputError, match=r"'dust'.*1 NaN, infinite or UNSEEN"):

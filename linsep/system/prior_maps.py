@@ -12,6 +12,7 @@ from ..operators.patch import Patch
 from ..operators.spaces import ProductSpace
 from .arrays import BEAM_FLOOR, as_real, as_table, beam_table, is_good
 
+SPECTRUM_MISMATCH = 100  # a template's power may differ from its stated spectrum by this factor
 MODES_PER_BIN = 200  # a template's own power is measured in bins of this many modes, which makes it good to 10%
 
 
@@ -94,6 +95,8 @@ def prior_terms(
         ratio = _power_ratio(t, signal, covered, modes)
     elif (ratio := table(template.cl, "spectrum") * unbeam**2 / signal).min() < 0:
         raise component.error("its template's spectrum is negative")
+    else:
+        _check_spectrum(component, t, np.where(covered, ratio * signal, 0), modes)
     covered &= ratio > 0
     r = np.where(covered, table(template.correlation, "correlation"), 0.0)
     gain, covariance = _conditioned(covariance, r)
@@ -111,6 +114,19 @@ def _conditioned(covariance: np.ndarray, r: np.ndarray) -> tuple[np.ndarray, np.
     own = np.where(r != 0, np.einsum("lii->li", covariance), 1)
     gain = np.linalg.solve(np.where(np.eye(r.shape[1], dtype=bool), own[:, None], cross * r[:, None, :]), cross).mT
     return gain, covariance - gain @ cross
+
+
+def _check_spectrum(component: Component, t: np.ndarray, stated: np.ndarray, modes: HarmonicSpace) -> None:
+    """A slip of units between a template and its `cl` would scale the prior's mean, and not its confidence."""
+    used = (stated > 0) & (modes.ell[:, None] >= 2)
+    weights = (modes.multiplicity[:, None] * used)[used]
+    excess = np.column_stack([modes.spectrum(row) for row in t])[used] / stated[used]
+    factor = weights @ excess / max(weights.sum(), 1)
+    if factor > SPECTRUM_MISMATCH or 0 < factor < 1 / SPECTRUM_MISMATCH:
+        raise component.error(
+            f"its template has {factor:.1e} times the power of its `cl`, which must be C_l in the template's unit "
+            "squared; correct it, or leave it out to have it measured"
+        )
 
 
 def _power_ratio(t: np.ndarray, signal: np.ndarray, covered: np.ndarray, modes: HarmonicSpace) -> np.ndarray:
