@@ -13,10 +13,12 @@ from .errors import InputError
 from .operators.healpix import Healpix
 from .operators.patch import Patch
 from .operators.threads import thread_count
+from .preconditioners.direct import suits_direct
 from .system import HarmonicSystem, System
 
 GIB = 2**30
 # Measured on the benchmark problems.
+VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
 BYTES_PER_PIXEL, BYTES_PER_CHANNEL_PIXEL = 16, 12  # the preconditioner's maps: the masks', and each channel's
 BYTES_PER_HIDDEN_PIXEL_UNKNOWN = 500
@@ -64,10 +66,25 @@ def _memory(system: System) -> int:
     # A transform holds its map and Legendre coefficients of about twice that size.
     vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + 3 * largest_map)
     if isinstance(system, HarmonicSystem):
+        vectors += _special_cases(system)
         # A channel's grid has about four pixels per mode, and at most as many as the finest band.
         channels = sum(min(4 * part.size, system.geometry.pixels.size) for part in system.space.parts)
         return int(vectors + BYTES_PER_PIXEL * system.geometry.pixels.size + BYTES_PER_CHANNEL_PIXEL * channels)
     return int(vectors + (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields))
+
+
+def _special_cases(system: HarmonicSystem) -> int:
+    """The bytes that the preconditioner adds for a direct solve, or for templates and the lowest modes if dead."""
+    size, observations = system.space.size, system.observations
+    if suits_direct(system.uniform):  # the data term, its factor and a temporary; and three copies of a dense Y
+        return 3 * 8 * (size**2 + max(y.shape[0] * y.shape[1] for y in system.samplers))
+    scalar = [field.kind == "T" for field in system.fields]
+    dead = sum(
+        system.modes.multiplicity[degree] * np.count_nonzero(~live[scalar])
+        for degree, live in enumerate(system.prior.live[:4])
+        if not all(o.fits_degree(degree) for o in observations)
+    )
+    return int(size * (4 * dead + 8 * VECTORS_PER_TEMPLATE * sum(len(o.band.templates) for o in observations)))
 
 
 def _available_memory(system: System) -> int:

@@ -131,3 +131,14 @@ def test_a_solve_that_cannot_fit_is_refused_before_its_set_up():
         problem.solve()
     assert "solver" not in vars(problem)
     assert ls.Problem(BANDS, COMPONENTS, memory_limit=needed).solve().converged
+
+
+def test_the_estimate_counts_the_vectors_of_templates_and_dead_modes():
+    def memory(bands=BANDS, components=COMPONENTS):
+        return ls.Problem(bands, components).estimate_resources().memory_bytes
+
+    cmb, dust = COMPONENTS
+    dead = replace(cmb, prior=ls.HarmonicPrior(cmb.prior.cl * (np.arange(15) > 1)))
+    fitted = replace(BANDS[0], templates={"t": np.arange(192.0)})
+    assert memory(components=[dead, dust]) - memory() == 4 * 4 * 346
+    assert memory([fitted, *BANDS[1:]]) - memory() == 3 * 8 * 346
