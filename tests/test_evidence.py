@@ -45,7 +45,8 @@ def test_the_oracle_is_the_density_of_the_data():
 @pytest.mark.parametrize("case", CASES)
 def test_value_gradient_and_maximum_match_the_dense_ones(case):
     problem = small_problem(case)
-    dense, found = DenseEvidence(problem), problem.log_evidence(seed=1, probes=16 if "pixel" in case else 6)
+    probes = {"pixel sphere": 32}.get(case, 16 if "pixel" in case else 6)  # a few modes give its probes heavy tails
+    dense, found = DenseEvidence(problem), problem.log_evidence(seed=1, probes=probes)
     assert abs(found.value - dense.value()) < 3.5 * found.error < 8
     assert (np.abs(flat(found.gradient) - dense.gradient()) < 4 * flat(found.gradient_error)).all()
     fit = problem.maximize_evidence(probes=3)
