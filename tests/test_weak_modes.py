@@ -85,3 +85,22 @@ def test_offsets_under_a_varying_sed():
     problem = ls.Problem([replace(band, offsets=True)], [component])
     solution = problem.solve()
     assert true_error(problem, solution) <= solution.error
+
+
+def test_one_pixel_of_a_patch_that_one_band_misses():
+    prior = ls.HarmonicPrior(30 * (np.maximum(np.arange(300.0), 10) / 180) ** -2)
+    components = [ls.Component("a", [1.0, 1.0], prior), ls.Component("b", [0.3, 2.0], prior)]
+    blank = [ls.Band(frequency=ghz, data=np.zeros((10, 12)), variance=1.0, pixel_size=60.0) for ghz in (100, 200)]
+    first, second = draw_sky(blank, components, 0).bands
+    problem = ls.Problem([replace(first, mask=np.arange(120).reshape(10, 12) != 53), second], components)
+    solution = problem.solve()
+    assert true_error(problem, solution) <= solution.error
+
+
+def test_a_free_quadrupole_on_a_small_cap():
+    x, cl = hp.pix2vec(8, np.arange(768))[0], red_spectrum(16, 3.0)
+    band = ls.Band(frequency=100, data=x, variance=0.01, mask=x > 0.9, fwhm=500.0)
+    bands = draw_sky([band], [ls.Component("sky", [1.0], ls.HarmonicPrior(cl))], 1).bands
+    problem = ls.Problem(bands, [ls.Component("sky", [1.0], ls.HarmonicPrior(np.append([np.inf] * 3, cl[3:])))])
+    solution = problem.solve()
+    assert true_error(problem, solution) <= solution.error

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..operators.patch import Patch
 from ..solvers.cg import ConjugateGradient
 from ..system import HarmonicSystem, PixelSystem, System
 from ..system.checks import blind_pixels, free_reach
@@ -61,7 +62,9 @@ class SolverFactory:
         if self.kind == "blocks":
             return ConjugateGradient(system.matrix, per_degree_blocks(system), expected_lowest=_unmasked_floor(system))
         masks = self.kind != "pseudo_inverse"
-        lowest = min(TYPICAL_LOWEST, _free_floor(system)) if masks else _unmasked_floor(system)
+        lowest = (
+            min(TYPICAL_LOWEST, _free_floor(system), _stray_pixel_floor(system)) if masks else _unmasked_floor(system)
+        )
         preconditioner = harmonic_preconditioner(system, self._coverage(system), masks=masks)
         return ConjugateGradient(system.matrix, preconditioner, expected_lowest=lowest, sketch=sketch(system))
 
@@ -80,8 +83,21 @@ class SolverFactory:
 
 def _free_floor(system: HarmonicSystem) -> float:
     """About the lowest eigenvalue of MK that modes without a prior give, if they can gather where no band sees them."""
-    free = free_reach(system) > 2
-    return FREE_LOWEST if free.any() and system.space.ranks.max(blind_pixels(system, free).any()) else np.inf
+    reach = free_reach(system)
+    if (free := reach > 2).any() and system.space.ranks.max(blind_pixels(system, free).any()):
+        return FREE_LOWEST
+    # On a small part of the sphere, a free dipole or quadrupole is nearly a sum of the lower modes.
+    seen, top = max(o.sky_fraction for o in system.observations), reach[~free].max(initial=0)
+    return max(float(seen ** (2 * top)), FREE_LOWEST)
+
+
+def _stray_pixel_floor(system: HarmonicSystem) -> float:
+    """The same for lone pixels that only some bands miss, which M passes over. A patch has a mode for each pixel."""
+    grid, first = system.geometry, system.observations[0]
+    if not isinstance(grid, Patch) or all(np.array_equal(o.seen, first.seen) for o in system.observations):
+        return np.inf
+    from_data = 1 - np.where(system.prior.live, _prior_shares(system), 1)
+    return max(TYPICAL_LOWEST * float(1 - from_data.sum(axis=0).max() / grid.pixels.size), FREE_LOWEST)
 
 
 def _unmasked_floor(system: HarmonicSystem) -> float:
@@ -93,5 +109,9 @@ def _unmasked_floor(system: HarmonicSystem) -> float:
 
 def _prior_floor(system: HarmonicSystem) -> float:
     """The same if the data can miss any mode that a prior holds."""
-    shares = np.einsum("lij,lji->li", invert_blocks(uniform_table(system)), system.prior.blocks)
-    return float(shares[system.prior.held].clip(1e-14).min(initial=TYPICAL_LOWEST))
+    return float(_prior_shares(system)[system.prior.held].clip(1e-14).min(initial=TYPICAL_LOWEST))
+
+
+def _prior_shares(system: HarmonicSystem) -> np.ndarray:
+    """The table (degree, field) of the prior's share in a mode's precision."""
+    return np.einsum("lij,lji->li", invert_blocks(uniform_table(system)), system.prior.blocks)
