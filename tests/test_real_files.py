@@ -1,11 +1,14 @@
 """The readers against files from the WMAP, Planck and HEALPix archives, with healpy and astropy as referees."""
 
+from dataclasses import replace
+
 import healpy as hp
 import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.table import Table
 
+import linsep as ls
 from linsep import InputError
 from linsep.io.instrument import read_bandpass, read_beam
 from linsep.io.maps import describe, read_map, read_mask
@@ -84,3 +87,31 @@ def test_pixel_windows(shared_data, nside):
     expected = hp.pixwin(nside, pol=True, lmax=4 * nside, datapath=shared_data / "pixwin")
     found = [pixel_window(nside, 4 * nside, polarized) for polarized in (False, True)]
     np.testing.assert_allclose(found, expected, rtol=0, atol=1e-4)
+
+
+def test_offsets_and_the_solar_dipole_do_not_leak_into_wmaps_cmb(shared_data):
+    nside, rng = 32, np.random.default_rng(0)
+    mask = read_mask(shared_data / "masks/com_mask_cutoff_0.9_nside_128.fits", nside, threshold=0.8)
+    bands = []
+    for name, frequency in {"K": 22.8, "Ka": 33.0, "Q": 40.7, "V": 60.8, "W": 93.5}.items():
+        path = shared_data / f"wmap9_n128/wmap_band_smth_imap_r7_9yr_{name}_v5.fits"
+        band = Band.from_fits(path, frequency=frequency, unit="mK_CMB", rms=0.01, fwhm=60.0)
+        bands.append(replace(band, data=hp.ud_grade(band.data.astype(float), nside), mask=mask))
+    components = [
+        ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(lcdm(2 * nside))),
+        ls.Component("synchrotron", ls.sed.PowerLaw(beta=-3.0, pivot=22.8), ls.PowerLawPrior(390.0), 2 * nside),
+        ls.Component("free-free", ls.sed.FreeFree(pivot=22.8), ls.PowerLawPrior(97.0), 2 * nside),
+        ls.Component("dust", ls.sed.PowerLaw(beta=1.55, pivot=93.5), ls.PowerLawPrior(1.9), 2 * nside),
+    ]
+    dipole = 3362 * hp.ang2vec(264.02, 48.25, lonlat=True)
+    solar, levels = dipole @ hp.pix2vec(nside, np.arange(mask.size)), rng.choice([-1000, 1000], len(bands))
+    shifted = [replace(band, data=band.data + solar + level) for band, level in zip(bands, levels, strict=True)]
+    plain, moved = (ls.Problem(these, components).solve() for these in (bands, shifted))
+    change = moved.x - plain.x
+    assert change @ (plain.system.matrix @ change) < 0.2**2
+    assert not moved.spectrum("cmb")[:2].any()  # every band fits offsets, so they hold the degenerate modes
+    for name, level in zip(plain.amplitudes, levels, strict=True):
+        found = np.subtract(*(list(solution.amplitudes[name].values()) for solution in (moved, plain)))
+        np.testing.assert_allclose(found, [level, *dipole], atol=0.01)
+    unfitted = ls.Problem([replace(band, offsets=False) for band in bands], components).solve()
+    assert plain.iterations <= unfitted.iterations + 3
