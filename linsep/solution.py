@@ -99,7 +99,7 @@ class Solution:
         table = system.prior.covariance[: len(self.multipoles(name))]
         rows = [
             table[:, index[a], index[b]] if a in index and b in index else np.zeros(len(table))
-            for a, b in (["TT", "EE", "BB", "TE"] if "E" in index else ["TT"])
+            for a, b in map(tuple, ["TT", "EE", "BB", "TE"] if "E" in index else ["TT"])
         ]
         return rows[0].copy() if len(rows) == 1 else np.array(rows)
 

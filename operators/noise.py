@@ -90,12 +90,13 @@ class StokesNoise(Noise):
 
     def consume(self, x: np.ndarray) -> np.ndarray:
         rows = x.reshape(self.weights.shape)
-        over_ranges(_multiply_blocks, rows.shape[1], self._inverse, rows)
+        over_ranges(_multiply_blocks, rows[0].size, self._inverse, rows)
         return x
 
     def _cholesky(self) -> np.ndarray:
         """The lower factor of each inverse block, with a one on the diagonal where nothing was observed."""
-        blocks = np.zeros((self.weights.shape[1], *[len(self.weights)] * 2))
+        count, pixels = self.weights.shape
+        blocks = np.zeros((pixels, count, count))
         for (i, j), entry in zip(self._pairs, self._inverse, strict=True):
             blocks[:, i, j] = blocks[:, j, i] = entry + (entry == 0) * (i == j)
         return np.linalg.cholesky(blocks)

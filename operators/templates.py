@@ -32,7 +32,7 @@ class TemplateMaps(Operator):
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         levels = self.zero_levels
-        first = [] if levels is None else levels.apply_adjoint(y[: levels.target.size])
+        first = np.zeros(0) if levels is None else levels.apply_adjoint(y[: levels.target.size])
         return np.array([*first, *(self.target.dot(template, y) for template in self.fixed)])
 
 

@@ -34,7 +34,7 @@ def band_noise(maps: BandMaps, usable: np.ndarray) -> Noise:
 
 
 def _refuse_variance_below_zero(maps: BandMaps, flags: np.ndarray) -> None:
-    if count := maps.count(flags.any(axis=0)):
+    if count := maps.count(np.logical_or.reduce(flags)):
         raise maps.band.error(f"the variance is zero or negative in {count} observed pixels; mask them or correct it")
 
 
@@ -45,7 +45,7 @@ def _block_noise(maps: BandMaps, variance: np.ndarray, usable: np.ndarray, dtype
     for i, j in pairs[count:]:
         seen[[i, j]] &= (is_good(variance[i, j]) & is_good(variance[j, i])) | ~(seen[i] & seen[j])
     _refuse_variance_below_zero(maps, seen & (diagonal <= 0))
-    inverse = np.zeros((len(pairs), usable.shape[1]), dtype)
+    inverse: np.ndarray = np.zeros((len(pairs), usable.shape[1]), dtype)
     lopsided, indefinite = np.zeros((2, usable.shape[1]), bool)
     identity = np.eye(count)[:, :, None]
     for start in range(0, usable.shape[1], _CHUNK):

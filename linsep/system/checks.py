@@ -66,7 +66,8 @@ def blind_pixels(system: HarmonicSystem, free: np.ndarray) -> np.ndarray:
     seen = np.empty((len(system.rows), grid.pixels.size), bool)
     for row, (band, kind) in zip(seen, system.rows, strict=True):
         observation = system.observations[band]
-        own, coarse = observation.seen[0] if kind == "T" else observation.seen[-2:].all(axis=0), observation.geometry
+        own = observation.seen[0] if kind == "T" else observation.seen[-2] & observation.seen[-1]
+        coarse = observation.geometry
         if isinstance(grid, Healpix) and isinstance(coarse, Healpix) and coarse is not grid:
             centres = grid.base.pix2ang(grid.pixels.indices())
             own = coarse.around(own, 2 * coarse.pixel_area**0.5, grid)[coarse.base.ang2pix(centres)]

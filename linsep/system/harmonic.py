@@ -232,7 +232,7 @@ def _response_table(
     for index, observation in enumerate(observations):
         mine = [row for row, (band, _) in enumerate(rows) if band == index]
         # A band's beam is needed only as far as the components that it sees.
-        lmax = max((fields[seen].lmax for seen in np.flatnonzero(columns[mine].any(axis=0))), default=0)
+        lmax = max((fields[seen].lmax for seen in np.flatnonzero(columns[mine].any(axis=0)).tolist()), default=0)
         transfer = observation.transfer(lmax)
         blocks[: len(transfer), mine] = transfer[:, :, None] * columns[mine]
     return blocks

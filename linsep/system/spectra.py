@@ -73,7 +73,7 @@ def covariance(component: Component, kinds: str, geometry: Geometry, lmax: int) 
         rows[3] = rows[1:, :2] = 0
     if isinstance(prior, EntropyPrior):
         theta *= prior.weight / (2 * prior.m)  # its Gaussian limit
-    elif prior is not None:
+    elif prior is not None and prior.theta is not None:
         theta *= prior.theta
     table = np.zeros((degrees, 3, 3))
     for i in range(3):
