@@ -16,9 +16,9 @@ from .operators.threads import set_threads
 from .problem import Problem
 from .solution import Solution
 from .solvers.cg import ConjugateGradient, Progress, cg
-from .system.shares import read_in_turn
 from .solvers.logdet import Reference, log_determinant
 from .solvers.trace import inverse_trace, trace
+from .system.shares import read_in_turn
 
 __version__ = version("linsep")
 
