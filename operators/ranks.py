@@ -22,7 +22,7 @@ import numpy as np
 
 LONGEST_MESSAGE = 1 << 30  # bytes; MPI before version 4 counts in 32 bits
 LARGEST_COLLECTED = 1 << 12  # entries; longer arrays are reduced a stretch per rank
-SPIN = 3e-4  # seconds for which a waiting rank polls without napping
+SPIN = 5e-3  # seconds for which a waiting rank polls without napping: a core that has slept is slow to wake
 PATIENCE = 20.0  # seconds for which a rank that has failed waits to tell the others
 STEPS = ("fail", "exit", "wait", "split", "collect", "exchange", "deal", "broadcast")
 # How Open MPI, MPICH's family and Slurm's srun give a task its number and the number of tasks.

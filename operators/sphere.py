@@ -17,6 +17,8 @@ from .spaces import Space, put_runs, take_runs
 from .threads import over_ranges, thread_count
 from .transpose import Transpose
 
+GOLDEN_RATIO = (1 + 5**0.5) / 2
+
 
 @cache
 def _modes(lmax: int, ranks: Ranks) -> HarmonicSpace:
@@ -33,6 +35,7 @@ class Sphere(Geometry):
     """Rings from north to south, symmetric about the equator, each with `nphi` pixels starting at `phi0`.
 
     Ranks take mirrored pairs of rings in turn, because the Legendre transform does a pair for the price of one ring.
+    Where a round starts follows no period, or some rank would get more of the lengths with large prime factors.
     """
 
     def __init__(
@@ -40,7 +43,8 @@ class Sphere(Geometry):
     ) -> None:
         self.theta, self.nphi, self.phi0, self.lmax, self.ranks = theta, nphi.astype(np.int64), phi0, lmax, ranks
         ring = np.arange(len(theta))
-        self.owner = np.minimum(ring, ring[::-1]) % ranks.size
+        self.pair = np.minimum(ring, ring[::-1])
+        self.owner = (self.pair + (self.pair // ranks.size * GOLDEN_RATIO * ranks.size).astype(int)) % ranks.size
         self.rings = np.flatnonzero(self.owner == ranks.rank)
         lengths = self.nphi[self.rings]
         self.ring_starts = np.cumsum(lengths) - lengths
@@ -165,10 +169,12 @@ class SphericalSynthesis(Operator):
         self._rows, self._lmax, self._everywhere = len(stokes), lmax, bool(active.all())
         self._zonal = lmax + 1 if ranks.rank == 0 else 0
         self._empty = not active.any() or (stokes == "QU" and lmax < 2)
-        by_owner = [np.flatnonzero(active & (sphere.owner == rank)) for rank in range(ranks.size)]
+        # ducc0 plans an FFT whenever the length of the rings changes, so each ring is followed by its mirror image.
+        paired = np.argsort(sphere.pair, kind="stable")
+        by_owner = [paired[(active & (sphere.owner == rank))[paired]] for rank in range(ranks.size)]
         self._exchange = Transpose(ranks, [len(rings) for rings in by_owner], lmax + 1)
         lengths = lmax + 1 - modes.orders
-        self._alm_size = int(lengths.sum())
+        self._orders, self._alm_size = len(lengths), int(lengths.sum())
         self._legendre: dict[str, Any] = {
             "lmax": lmax,
             "spin": 0 if stokes == "I" else 2,
@@ -180,7 +186,7 @@ class SphericalSynthesis(Operator):
         self._fourier: dict[str, Any] = {
             "nphi": sphere.nphi[mine].astype(np.uint64),
             "phi0": sphere.phi0[mine],
-            "ringstart": sphere.ring_starts[active[sphere.rings]].astype(np.uint64),
+            "ringstart": sphere.ring_starts[np.searchsorted(sphere.rings, mine)].astype(np.uint64),
         }
 
     def apply(self, x: np.ndarray) -> np.ndarray:
@@ -189,8 +195,8 @@ class SphericalSynthesis(Operator):
             return np.zeros(self.target.size, x.dtype)
         alm = _to_complex(x.reshape(self._rows, self.domain.size // self._rows), self._zonal)
         leg = np.empty((self._rows, *self._exchange.shape), alm.dtype)
-        if leg.size:
-            ducc0.sht.alm2leg(alm=alm, leg=leg, nthreads=thread_count(), **self._legendre)
+        if alm.size:
+            ducc0.sht.alm2leg(alm=alm, leg=leg[..., : self._orders], nthreads=thread_count(), **self._legendre)
         del alm
         maps = (np.empty if self._everywhere else np.zeros)((self._rows, self.target.size // self._rows), x.dtype)
         self._exchange.to_rings(leg, lambda part, rings: ducc0.sht.leg2map(leg=part, map=maps, **self._fft(rings)))
@@ -206,8 +212,8 @@ class SphericalSynthesis(Operator):
             leg, lambda part, rings: ducc0.sht.map2leg(map=maps, leg=part, mmax=self._lmax, **self._fft(rings))
         )
         alm = np.empty((self._rows, self._alm_size), dtype)
-        if leg.size:
-            ducc0.sht.leg2alm(leg=leg, alm=alm, nthreads=thread_count(), **self._legendre)
+        if alm.size:
+            ducc0.sht.leg2alm(leg=leg[..., : self._orders], alm=alm, nthreads=thread_count(), **self._legendre)
         del leg
         # ducc0's adjoint counts each m > 0 twice, which with the 1/√2 of `apply` leaves √2.
         return _to_real(alm, self._zonal, 2**0.5).reshape(-1)
