@@ -62,13 +62,14 @@ def _hidden_share(system: System) -> float:
 
 def _memory(system: System) -> int:
     hidden = _hidden_share(system) * system.geometry.pixels.size
-    largest_map = max(observation.noise.domain.size for observation in system.observations)
-    # A transform holds its map and Legendre coefficients of about twice that size.
-    vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + 3 * largest_map)
+    # A transform holds its maps, and Legendre coefficients of about twice the size of I, or of Q and U.
+    transform = max((len(o.stokes) + 2 * min(len(o.stokes), 2)) * o.geometry.pixels.size for o in system.observations)
+    vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + transform)
     if isinstance(system, HarmonicSystem):
         vectors += _special_cases(system)
-        # A channel's grid has about four pixels per mode, and at most as many as the finest band.
-        channels = sum(min(4 * part.size, system.geometry.pixels.size) for part in system.space.parts)
+        # A channel's grid has about four pixels per mode, and at most as many as the finest band. E and B share one.
+        sizes = [part.size for part, field in zip(system.space.parts, system.fields, strict=True) if field.kind != "B"]
+        channels = sum(min(4 * size, system.geometry.pixels.size) for size in sizes)
         return int(vectors + BYTES_PER_PIXEL * system.geometry.pixels.size + BYTES_PER_CHANNEL_PIXEL * channels)
     return int(vectors + (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields))
 
