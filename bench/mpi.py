@@ -1,6 +1,7 @@
 """The planck case from FITS files on several single-threaded ranks, against one: python -m bench.mpi --nside 512
 
-Time runs from the first file read to the last map on rank 0. Memory is the peak of the whole process.
+Time runs from the first file read to the last map on rank 0. Memory is the peak of the whole process. Cores slow each
+other down, so the ceiling of the speed-up is measured too, by as many whole one-rank jobs running side by side.
 """
 
 import argparse
@@ -43,24 +44,24 @@ def load_inputs(folder: Path) -> tuple[list[dict], list[ls.Component]]:
     return pickle.loads((folder / "model.pickle").read_bytes())
 
 
-def work(folder: Path) -> None:
-    """One rank's part. Rank 0 prints what each rank measured."""
+def work(folder: Path, apart: bool) -> None:
+    """One rank's part, or the whole job if the ranks work `apart`. Rank 0 prints the largest of each measure."""
     from mpi4py import MPI
 
-    comm = MPI.COMM_WORLD
+    world, comm = MPI.COMM_WORLD, MPI.COMM_SELF if apart else MPI.COMM_WORLD
     options, components = load_inputs(folder)
     warm_up()
     import_module("astropy.io.fits")
     idle = peak_gib()
-    ls.Groups(comm).world.meet()
-    began, busy = time.perf_counter(), time.process_time()
+    ls.Groups(world).world.meet()
+    began = time.perf_counter()
     bands = ls.read_in_turn([partial(ls.Band.from_fits, **band) for band in options], comm)
     solution = ls.Problem(bands, components, comm).solve()
     for name in solution.alm:
         solution.map(name, root=0)
-    measured = {"seconds": time.perf_counter() - began, "cpu": time.process_time() - busy, "peak": peak_gib()}
-    every = comm.gather(measured | {"added": measured["peak"] - idle, "iterations": solution.iterations})
-    if comm.rank == 0:
+    measured = {"seconds": time.perf_counter() - began, "peak": peak_gib()}
+    every = world.gather(measured | {"added": measured["peak"] - idle, "iterations": solution.iterations})
+    if world.rank == 0:
         print(json.dumps({key: max(rank[key] for rank in every) for key in every[0]}))
 
 
@@ -78,25 +79,38 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--nside", type=int, default=512)
     parser.add_argument("--ranks", type=int, nargs="+", default=[2], help="compared with one rank")
-    parser.add_argument("--repeats", type=int, default=1, help="of each job; the fastest counts")
+    parser.add_argument("--repeats", type=int, default=3, help="rounds of all the jobs; medians are printed")
     parser.add_argument("--work", type=Path, help=argparse.SUPPRESS)
+    parser.add_argument("--apart", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.work:
-        return work(arguments.work)
-    counts = [1, *arguments.ranks]
+        return work(arguments.work, arguments.apart)
+    together: dict[int, list[dict[str, float]]] = {count: [] for count in (1, *arguments.ranks)}
+    apart: dict[int, list[float]] = {count: [] for count in together}
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(arguments.nside, Path(folder))
-        rounds = [[launch(n, "bench.mpi", "--work", folder) for n in counts] for _ in range(arguments.repeats)]
-    best = [min(runs, key=lambda run: run["seconds"]) for runs in zip(*rounds, strict=True)]
+        job = ("bench.mpi", "--work", folder)
+        for _ in range(arguments.repeats):
+            for count, runs in together.items():
+                runs.append(launch(count, *job))
+                apart[count].append((runs[-1] if count == 1 else launch(count, *job, "--apart"))["seconds"])
     print(f"planck, nside {arguments.nside}, one thread per rank ({machine()})\n")
     print(
-        "| Ranks | Iterations | Seconds | Speed-up | CPU s per rank | Peak GiB per rank | Ratio | Above idle | Ratio |"
+        "| Ranks | Iterations | Seconds | Speed-up | Range | Ceiling | Peak GiB per rank | Ratio | Above idle | Ratio |"
     )
-    print("|---" * 9 + "|")
-    for count, run in zip(counts, best, strict=True):
-        speed = f"{run['seconds']:.1f} | {best[0]['seconds'] / run['seconds']:.2f} | {run['cpu']:.1f}"
-        memory = " | ".join(f"{run[key]:.3f} | {run[key] / best[0][key]:.2f}" for key in ("peak", "added"))
-        print(f"| {count} | {run['iterations']} | {speed} | {memory} |")
+    print("|---" * 10 + "|")
+    table = {count: {key: np.array([run[key] for run in runs]) for key in runs[0]} for count, runs in together.items()}
+    for count, row in table.items():
+        speed_up, ceiling = table[1]["seconds"] / row["seconds"], count * table[1]["seconds"] / apart[count]
+        cells = [str(count), f"{np.median(row['iterations']):.0f}", f"{np.median(row['seconds']):.1f}"]
+        cells += [
+            f"{np.median(speed_up):.2f}",
+            f"{min(speed_up):.2f} to {max(speed_up):.2f}",
+            f"{np.median(ceiling):.2f}",
+        ]
+        for key in ("peak", "added"):
+            cells += [f"{np.median(row[key]):.2f}", f"{np.median(row[key] / table[1][key]):.2f}"]
+        print(f"| {' | '.join(cells)} |")
     return None
 
 
