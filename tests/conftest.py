@@ -2,6 +2,8 @@ from pathlib import Path
 
 import pytest
 
+import linsep as ls
+
 
 @pytest.fixture(scope="session")
 def shared_data():
@@ -10,3 +12,9 @@ def shared_data():
     if not folder.is_dir():
         pytest.skip("the real sky data are not present")
     return folder
+
+
+@pytest.fixture
+def restore_threads():
+    yield
+    ls.set_threads()

@@ -5,6 +5,7 @@ import os
 import signal
 import subprocess
 import sys
+import tracemalloc
 from dataclasses import replace
 from pathlib import Path
 
@@ -13,6 +14,7 @@ import pytest
 from dense import Dense, sphere_sky
 
 import linsep as ls
+from linsep.simulate import planck_like
 
 BANDS, COMPONENTS = sphere_sky(noise=1e-3)
 
@@ -131,6 +133,22 @@ def test_a_solve_that_cannot_fit_is_refused_before_its_set_up():
         problem.solve()
     assert "solver" not in vars(problem)
     assert ls.Problem(BANDS, COMPONENTS, memory_limit=needed).solve().converged
+
+
+@pytest.mark.parametrize("polarized", [False, True])
+def test_the_estimate_counts_what_a_solve_allocates(polarized, restore_threads):
+    def problem():
+        return ls.Problem(sky.bands, sky.components)
+
+    sky = planck_like(128, polarized=polarized)
+    ls.set_threads(1)  # small bands would otherwise run side by side
+    problem().solve(tol=1e9)  # compiles the kernels
+    fresh = problem()
+    tracemalloc.start()
+    fresh.solve(tol=1e3)
+    allocated = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert 1 < fresh.estimate_resources().memory_bytes / allocated < 1.2
 
 
 def test_the_estimate_counts_the_vectors_of_templates_and_dead_modes():

@@ -136,12 +136,6 @@ def test_precision_with_correlated_dead_and_free_modes():
     assert_matches(prior.scaled(np.array([4.0, 9.0])).operator, root[:, None] * matrix * root)
 
 
-@pytest.fixture
-def restore_threads():
-    yield
-    threads.set_threads()
-
-
 @pytest.mark.parametrize(
     ("variables", "count"),
     [
