@@ -226,6 +226,7 @@ def test_running_out_of_steps_raises_with_the_fit_so_far():
         ("sphere", {"fit": ["dusty"]}, "the components are"),
         ("sphere", {"fit": {"dust": "index"}}, "rising edges"),
         ("sphere", {"fit": {"dust": [5, 2]}}, "rising edges"),
+        ("sphere", {"fit": {"dust": [2, (5, 9)]}}, "rising edges"),
         ("sphere", {"fit": {"dust": [50, 60]}}, "holds no mode"),
         ("sphere", {"fit": []}, "nothing to fit"),
         ("sphere", {"noise": ["70"]}, "the bands are"),

@@ -1,5 +1,6 @@
 from dataclasses import replace
 
+import astropy.units as u
 import numpy as np
 import pytest
 from scipy.integrate import quad
@@ -131,3 +132,9 @@ def test_lcdm_is_a_valid_covariance_with_the_first_acoustic_peak():
     assert dl.argmax() in range(218, 223) and dl.max() == pytest.approx(5730, rel=0.01)
     assert not tt[:2].any() and np.all(bb[2:] > 0) and np.all(te[2:] ** 2 < tt[2:] * ee[2:])
     np.testing.assert_array_equal(lcdm(100), tt[:101])
+
+
+def test_an_astropy_unit_counts_as_its_spelling():
+    assert microkelvin_per_unit(u.MJy / u.sr, 545.0) == microkelvin_per_unit("MJy/sr", 545.0)
+    with pytest.raises(InputError, match="thermodynamic or Rayleigh-Jeans"):
+        microkelvin_per_unit(u.uK, 143.0)

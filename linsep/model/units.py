@@ -48,7 +48,8 @@ def parse_unit(unit: str | None, bare: Kind | None = None) -> Unit:
 
     `bare` is the kind that a plain K, mK or uK stands for, where the context settles it.
     """
-    text = re.sub(r"[\s_,(){}\[\]]", "", unit or "")
+    unit = "" if unit is None else str(unit)  # an astropy unit counts as its spelling
+    text = re.sub(r"[\s_,(){}\[\]]", "", unit)
     if not is_stated(unit):
         said = f" ({unit!r} says nothing)" if text else ""
         raise InputError(f"the unit is not known{said}. State it with `unit`, {_EXAMPLES}.")

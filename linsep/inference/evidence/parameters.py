@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
+from numbers import Real
 from typing import Any, Literal
 
 import numpy as np
@@ -102,8 +103,9 @@ def checked_forms(fit: Request, components: Sequence[Component], basis: Basis) -
 
 
 def _checked_edges(form: Any, component: Component) -> tuple[float, ...]:
-    edges = np.asarray(form)
-    if edges.ndim != 1 or len(edges) < 2 or edges.dtype.kind not in "iuf" or not (np.diff(edges) > 0).all():
+    edges = np.asarray(form, object)
+    are_numbers = edges.ndim == 1 and all(isinstance(edge, Real) for edge in edges)
+    if not are_numbers or len(edges) < 2 or not (np.diff(edges) > 0).all():
         raise component.error(f'what to fit is "theta", "slope", "bands" or rising edges of bands of l, not {form!r}')
     return tuple(edges.tolist())
 
