@@ -9,7 +9,7 @@ import numpy as np
 from scipy import sparse
 
 from .geometry import Geometry
-from .healpix import Healpix
+from .healpix import Healpix, pixels_holding
 from .kernels import kernel
 from .patch import Patch
 from .smoothing import reflected
@@ -55,7 +55,7 @@ def _quadratic_spline(size: int) -> sparse.csr_array:
 def _fitted(goal: Healpix, source: Healpix, width: float, moments: np.ndarray) -> sparse.csr_array:
     """For each pixel of `goal`, weights on the nine nearest of `source` with these sums of 1, x, y, x², xy, y²."""
     points, centres = (grid.base.pix2vec(np.arange(grid.pixels.size)) for grid in (goal, source))
-    own = source.base.vec2pix(points)
+    own = pixels_holding(source.nside, goal.nside, np.arange(len(points)))
     near = np.column_stack([own, source.base.neighbors(own)])
     weights = np.empty(near.shape)
     arguments = (points, centres, near, source.pixel_area**-0.5, width, moments, weights)

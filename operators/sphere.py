@@ -1,6 +1,5 @@
 """Grids of iso-latitude rings on the sphere. This is the one module that calls ducc0's transforms."""
 
-import mmap
 from functools import cache
 from math import isqrt
 from typing import Any
@@ -13,7 +12,7 @@ from .base import BlockDiagonal, FromFunctions, Operator
 from .geometry import Geometry, gaussian_beam
 from .harmonic import HarmonicSpace
 from .ranks import ALONE, Ranks
-from .spaces import Space, put_runs, take_runs
+from .spaces import Space
 from .threads import over_ranges, thread_count
 from .transpose import Transpose
 
@@ -67,26 +66,6 @@ class Sphere(Geometry):
                 active[self.rings] = np.logical_or.reduceat(np.atleast_2d(needed), self.ring_starts, axis=1).any(0)
             active = self.ranks.max(active)
         return SphericalSynthesis(self, int(lmax), stokes, active)
-
-    def around(self, x: np.ndarray, reach: float, other: "Sphere | None" = None) -> np.ndarray:
-        """The map `x` by whole pixel number, for stencils and changes of grid, without gathering all of it.
-
-        It is valid within `reach` radians of this rank's rings of the grid `other`, which by default is this one.
-        """
-        ranks, other = self.ranks, other or self
-        if ranks.size == 1:
-            return x
-        centres = other.theta[other.rings]
-        near = np.searchsorted(centres, self.theta + reach, "right") > np.searchsorted(centres, self.theta - reach)
-        wanted = [np.flatnonzero(near & (self.owner == rank)) for rank in range(ranks.size)]
-        own = np.column_stack([self.ring_starts, self.nphi[self.rings]])
-        pieces = ranks.deal([take_runs(x, own[np.searchsorted(self.rings, rings)]) for rings in ranks.deal(wanted)])
-        # Pages that are never written take no memory.
-        whole = np.frombuffer(mmap.mmap(-1, self.pixels.whole_size * x.itemsize, mmap.MAP_PRIVATE), x.dtype)
-        runs = np.column_stack([np.cumsum(self.nphi) - self.nphi, self.nphi])
-        for rings, piece in zip(wanted, pieces, strict=True):
-            put_runs(piece, whole, runs[rings])
-        return whole
 
     def ring_quadrature(self, lmax: int) -> np.ndarray:
         """Weights, equal along each ring and near the pixel area, that integrate every m = 0 mode up to `lmax`."""

@@ -12,6 +12,7 @@ import numpy as np
 import linsep as ls
 from linsep.operators import ranks as messages
 from linsep.operators import transpose
+from linsep.operators.halo import Halo
 from linsep.operators.healpix import Healpix
 from linsep.simulate import planck_like
 from linsep.simulate.varying import varying_sky
@@ -110,14 +111,26 @@ def primitives(comm, folder):
     transform = grid.synthesis(13, "IQU", grid.to_vector(np.arange(768) < 200))
     maps = transform.apply(transform.domain.normal(rng))
     children = grid.base.nest2ring(16 * coarse.nested_index()[:, None] + np.arange(16))
-    numbers = grid.pixels.indices().astype(float)
+    numbers, halo = grid.pixels.indices().astype(float), Halo(grid, coarse.pixel_area**0.5, coarse)
     return {
         "synthesis": transform.target.gather(maps),
         "adjoint": transform.domain.gather(transform.apply_adjoint(maps)),
-        "coarser": coarse.to_map(grid.around(numbers, coarse.pixel_area**0.5, coarse)[children].sum(axis=1)),
+        "coarser": coarse.to_map(halo.extend(numbers)[halo.locate(children)].sum(axis=1)),
         "sum": ranks.sum(np.arange(5000.0) * (np.arange(5000) % ranks.size == ranks.rank)),
         "at root": ranks.broadcast(grid.pixels.gather(numbers, root=ranks.size - 1), ranks.size - 1),
     }
+
+
+def stencils(comm, folder):
+    ranks, found = messages.Ranks.of(comm), {}
+    grids = [Healpix(nside, ranks) for nside in (1, 2, 3, 7, 8, 13, 32)]
+    for grid in grids:
+        numbers = grid.pixels.indices().astype(float)
+        around = grid.neighbours(numbers, np.arange(numbers.size))
+        found[grid.nside] = np.array([grid.to_map(column) for column in around.T])
+        for other in grids:
+            found[grid.nside, other.nside] = other.to_map(grid.resampler(other)(numbers))
+    return found
 
 
 def noise(comm, folder):
@@ -243,7 +256,7 @@ def errors(comm, folder):
 
 CASES = {
     case.__name__: case
-    for case in (primitives, noise, errors, solves, draws, own_problems, outer_loops, shares, checkpoints)
+    for case in (primitives, stencils, noise, errors, solves, draws, own_problems, outer_loops, shares, checkpoints)
 }
 
 if __name__ == "__main__":

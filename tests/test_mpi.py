@@ -55,6 +55,12 @@ def test_transforms_in_batches_and_messages_in_pieces_are_exact(found, ranks):
         close(found[ranks]["primitives"][name], expected, 1e-14)
 
 
+@several
+def test_neighbours_and_changes_of_grid_are_the_same_on_any_ranks(found, ranks):
+    for name, expected in found[1]["stencils"].items():
+        np.testing.assert_array_equal(found[ranks]["stencils"][name], expected)
+
+
 def test_white_noise_drawn_run_by_run_is_white_and_the_same_on_any_ranks(found):
     for name in ("normal", "signs"):
         values = found[3]["noise"][name]

@@ -9,7 +9,7 @@ import linsep as ls
 from linsep.operators import threads
 from linsep.operators.base import BlockDiagonal, Diagonal, Operator
 from linsep.operators.harmonic import PerDegree
-from linsep.operators.healpix import Healpix
+from linsep.operators.healpix import Healpix, pixels_holding
 from linsep.operators.patch import Patch
 from linsep.operators.precision import HarmonicPrecision
 from linsep.operators.spaces import ProductSpace
@@ -45,6 +45,14 @@ def test_synthesis_skips_rings_that_are_not_needed():
 def test_synthesis_refuses_a_short_vector():
     with pytest.raises(ValueError, match="81 entries"):
         Healpix(4).synthesis(8).apply(np.ones(80))
+
+
+@pytest.mark.parametrize(("nside", "other"), [(2, 15), (6, 3), (16, 12), (16, 24), (24, 12), (48, 24), (8, 32)])
+def test_centres_on_the_corners_of_another_grid_fall_in_an_adjoining_pixel(nside, other):
+    numbers = np.arange(12 * other**2)
+    holders = pixels_holding(nside, other, numbers)
+    distance = np.linalg.norm(np.subtract(hp.pix2vec(nside, holders), hp.pix2vec(other, numbers)), axis=0)
+    assert distance.max() <= hp.max_pixrad(nside)
 
 
 def test_patch_synthesis_is_the_dct_sorted_by_multipole():

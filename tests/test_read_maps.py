@@ -175,9 +175,10 @@ def test_regrade_matches_healpy(nside):
 
 @pytest.mark.parametrize(("own", "nside"), [(12, 6), (16, 12), (6, 16), (8, 7)])
 def test_regrade_between_grids_that_do_not_nest(own, nside):
-    source, target = (hp.pix2vec(n, np.arange(12 * n**2))[0] for n in (own, nside))
-    np.testing.assert_allclose(regrade(source, nside), target, atol=0.75 * hp.nside2resol(min(own, nside)))
-    assert (regrade(np.ones(source.size, bool), nside) == 1).all()
+    source, target = (hp.pix2vec(n, np.arange(12 * n**2)) for n in (own, nside))
+    moved = np.linalg.norm(np.subtract([regrade(axis, nside) for axis in source], target), axis=0)
+    assert moved.max() < 0.75 * hp.nside2resol(min(own, nside))
+    assert (regrade(np.ones(12 * own**2, bool), nside) == 1).all()
 
 
 def test_flat_patch(tmp_path):

@@ -12,7 +12,7 @@ from ..model.priors import LaplacianPrior
 from ..operators.base import Operator
 from ..operators.geometry import Geometry
 from ..operators.harmonic import PerDegree
-from ..operators.healpix import Healpix
+from ..operators.healpix import Healpix, pixels_holding
 from ..operators.smoothing import smoothing
 from ..operators.spaces import ProductSpace
 from ..operators.templates import MarginalisedNoise
@@ -148,4 +148,4 @@ def _rough_bands(system: HarmonicSystem) -> list[tuple[np.ndarray, np.ndarray]]:
 def _on_grid(goal: Geometry, source: Geometry, flags: np.ndarray) -> np.ndarray:
     if goal is source or not (isinstance(goal, Healpix) and isinstance(source, Healpix)):
         return flags
-    return source.to_map(flags)[source.base.ang2pix(goal.base.pix2ang(goal.pixels.indices()))]
+    return source.to_map(flags)[pixels_holding(source.nside, goal.nside, goal.pixels.indices())]

@@ -9,7 +9,7 @@ import ducc0
 import numpy as np
 
 from ..errors import InputError
-from ..operators.healpix import nside_of
+from ..operators.healpix import nside_of, pixels_holding
 from ..system.arrays import UNSEEN
 from ..system.band_maps import MASK_THRESHOLD
 from .files import FilePath, local_file, naming, open_fits
@@ -137,12 +137,12 @@ def regrade(values: np.ndarray, nside: int) -> np.ndarray:
 
 def _resampled(values: np.ndarray, own: int, nside: int) -> np.ndarray:
     """Grids whose pixels do not nest: the mean over the points of a grid that is fine enough for both."""
-    points, source, target = (ducc0.healpix.Healpix_Base(n, "RING") for n in (max(own, 2 * nside), own, nside))
-    sums, counts = np.zeros((2, target.npix()))
-    for start in range(0, points.npix(), _CHUNK):
-        directions = points.pix2vec(np.arange(start, min(start + _CHUNK, points.npix())))
-        pixels = target.vec2pix(directions)
-        np.add.at(sums, pixels, values[source.vec2pix(directions)].astype(float))
+    fine = max(own, 2 * nside)
+    sums, counts = np.zeros((2, 12 * nside**2))
+    for start in range(0, 12 * fine**2, _CHUNK):
+        points = np.arange(start, min(start + _CHUNK, 12 * fine**2))
+        pixels = pixels_holding(nside, fine, points)
+        np.add.at(sums, pixels, values[pixels_holding(own, fine, points)].astype(float))
         np.add.at(counts, pixels, 1.0)
     return sums / counts
 

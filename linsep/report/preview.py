@@ -5,6 +5,7 @@ from typing import Self
 
 import numpy as np
 
+from ..operators.healpix import pixels_holding
 from ..solution import Solution
 
 NSIDE = 128
@@ -49,7 +50,7 @@ def preview(values: np.ndarray, *, patch: bool) -> np.ndarray:
     if nside <= NSIDE:
         return _mean(values[:, None], (1,))
     if not healpy.isnsideok(nside, nest=True):
-        return _mean(values[healpy.vec2pix(nside, *healpy.pix2vec(NSIDE, np.arange(12 * NSIDE**2))), None], (1,))
+        return _mean(values[pixels_holding(nside, NSIDE, np.arange(12 * NSIDE**2)), None], (1,))
     children = (nside // NSIDE) ** 2
     parts = [
         _mean(values[healpy.nest2ring(nside, np.arange(start, min(start + _CHUNK, values.size)))].reshape(-1, children))

@@ -3,8 +3,9 @@
 import numpy as np
 
 from ..errors import InputError
+from ..operators.halo import Halo
 from ..operators.harmonic import PerDegree
-from ..operators.healpix import Healpix
+from ..operators.healpix import Healpix, pixels_holding
 from ..operators.templates import MarginalisedNoise
 from .harmonic import HarmonicSystem
 
@@ -69,8 +70,9 @@ def blind_pixels(system: HarmonicSystem, free: np.ndarray) -> np.ndarray:
         own = observation.seen[0] if kind == "T" else observation.seen[-2] & observation.seen[-1]
         coarse = observation.geometry
         if isinstance(grid, Healpix) and isinstance(coarse, Healpix) and coarse is not grid:
-            centres = grid.base.pix2ang(grid.pixels.indices())
-            own = coarse.around(own, 2 * coarse.pixel_area**0.5, grid)[coarse.base.ang2pix(centres)]
+            pixels = pixels_holding(coarse.nside, grid.nside, grid.pixels.indices())
+            halo = Halo(coarse, 2 * coarse.pixel_area**0.5, grid)
+            own = halo.extend(own)[halo.locate(pixels)]
         row[:] = own
     packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
     _, examples, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)

@@ -10,7 +10,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...operators.healpix import Healpix
+from ...operators.healpix import Healpix, pixels_holding
 from ...system import System
 from .basis import Basis
 
@@ -51,7 +51,7 @@ def _sampled_weights(system: System, basis: Basis) -> np.ndarray:
     for band, kind in basis.rows:
         weights, grid, pixels = system.observations[band].noise.weights, system.observations[band].geometry, chosen
         if isinstance(grid, Healpix) and isinstance(finest, Healpix) and grid is not finest:
-            pixels = grid.base.ang2pix(finest.base.pix2ang(chosen))
+            pixels = pixels_holding(grid.nside, finest.nside, chosen)
         own = weights[0] if kind == "T" else weights[-2:].mean(axis=0)
         columns.append(grid.pixels.gather(own)[pixels].astype(np.float64) / grid.pixel_area)
     return np.column_stack(columns)

@@ -8,6 +8,7 @@ import numpy as np
 from scipy import sparse
 
 from ...operators.geometry import ARCMIN
+from ...operators.healpix import pixels_holding
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,8 @@ class SphereGrid:
         """The bilinear map from values on `source` to values at this grid's pixel centres."""
         import healpy
 
-        corners, weights = healpy.get_interp_weights(self.of_size(source.size).nside, *self._centres())
+        centres = healpy.pix2ang(self.nside, np.arange(self.size))
+        corners, weights = healpy.get_interp_weights(self.of_size(source.size).nside, *centres)
         starts = np.arange(0, corners.size + 1, 4, dtype=np.int32)
         weights[weights < 1e-12] = 0  # rounding leaves some slightly negative
         entries = weights.T.ravel(), corners.T.astype(np.int32).ravel(), starts
@@ -85,16 +87,7 @@ class SphereGrid:
 
     def cells(self, coarse: Grid) -> np.ndarray:
         """For each pixel, the pixel of `coarse` that holds its centre."""
-        import healpy
-
-        # Centres can lie exactly on a cell's corner, where healpy may return −1.
-        theta, phi = self._centres()
-        return healpy.ang2pix(self.of_size(coarse.size).nside, theta + 1e-9, phi + 2.7e-9)
-
-    def _centres(self) -> tuple[np.ndarray, np.ndarray]:
-        import healpy
-
-        return healpy.pix2ang(self.nside, np.arange(self.size))
+        return pixels_holding(self.of_size(coarse.size).nside, self.nside, np.arange(self.size))
 
 
 Grid = PatchGrid | SphereGrid
