@@ -6,12 +6,12 @@ from importlib.metadata import version
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws
 from .inference.evidence import EvidenceFit, LogEvidence
-from .inference.groups import Groups
 from .model import sed
 from .model.band import Band, NoiseModel
 from .model.bandpass import Bandpass
 from .model.component import Component, Template
 from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior
+from .operators.groups import Groups
 from .operators.threads import set_threads
 from .problem import Problem
 from .solution import Solution

@@ -15,7 +15,6 @@ import numpy as np
 from .errors import ConvergenceError, InputError
 from .inference.draws import Draws, check_draw_request
 from .inference.evidence import EvidenceFit, LogEvidence, log_evidence, maximize_evidence
-from .inference.groups import Groups, collective
 from .inference.maxent import NewtonSolver, maximize_alpha
 from .inference.pixel_methods import pixel_method
 from .inference.starting_spectrum import with_power_laws
@@ -23,6 +22,7 @@ from .inference.starting_theta import with_starting_theta
 from .model.band import Band
 from .model.component import Component
 from .model.priors import EntropyPrior, LaplacianPrior
+from .operators.groups import Groups, collective
 from .preconditioners import SolverFactory
 from .resources import Resources, estimate_resources, refuse_if_too_large
 from .resume import open_checkpoint, solve_with_checkpoint

@@ -13,7 +13,7 @@ from .errors import InputError
 from .operators.healpix import Healpix
 from .operators.patch import Patch
 from .operators.threads import thread_count
-from .preconditioners.direct import suits_direct
+from .preconditioners.harmonic.direct import suits_direct
 from .system import HarmonicSystem, System
 
 GIB = 2**30

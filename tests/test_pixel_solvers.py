@@ -8,7 +8,7 @@ import scipy.linalg
 from dense_pixels import PATCH, SPHERE, DensePixels, dense_laplacian, pixel_sky, with_varying_dust
 
 import linsep as ls
-from linsep.preconditioners import pixel_multigrid
+from linsep.preconditioners.pixel import multigrid
 from linsep.simulate import draw_sky
 
 FLAT = (None, None, None)
@@ -22,7 +22,7 @@ def true_error(problem, solution):
 @pytest.mark.parametrize("shape", [(19, 14), SPHERE])
 @pytest.mark.parametrize("kind", ["auto", "blocks"])
 def test_the_preconditioner_is_symmetric_and_its_expected_eigenvalue_is_honest(shape, kind, monkeypatch):
-    monkeypatch.setattr(pixel_multigrid, "DIRECT", 4)
+    monkeypatch.setattr(multigrid, "DIRECT", 4)
     problem = ls.Problem(*pixel_sky(shape, (None, 3e3, 30.0)), preconditioner=kind)
     live = np.ix_(*[problem.system.flat.live.ravel()] * 2)
     inverse, matrix = problem.solver.preconditioner.dense()[live], problem.system.matrix.dense()[live]

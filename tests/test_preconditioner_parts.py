@@ -12,14 +12,14 @@ import linsep as ls
 from linsep.operators.base import FromFunctions
 from linsep.operators.healpix import Healpix
 from linsep.operators.patch import Patch
-from linsep.preconditioners.channels import Channel, find_channels
-from linsep.preconditioners.clearance import clearance
-from linsep.preconditioners.conditioning import Conditioned
-from linsep.preconditioners.coverage import Coverage
-from linsep.preconditioners.gaps import choose_gaps
-from linsep.preconditioners.grids import Resampler, grid_for, pixel_width
-from linsep.preconditioners.rim import RimModel
-from linsep.preconditioners.uniform import UniformModel
+from linsep.preconditioners.harmonic.channels import Channel, find_channels
+from linsep.preconditioners.harmonic.clearance import clearance
+from linsep.preconditioners.harmonic.conditioning import Conditioned
+from linsep.preconditioners.harmonic.coverage import Coverage
+from linsep.preconditioners.harmonic.gaps import choose_gaps
+from linsep.preconditioners.harmonic.grids import Resampler, grid_for, pixel_width
+from linsep.preconditioners.harmonic.rim import RimModel
+from linsep.preconditioners.harmonic.uniform import UniformModel
 from linsep.simulate import planck_like
 
 

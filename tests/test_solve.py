@@ -9,7 +9,7 @@ from dense import Dense, dct_basis, degrees, distance, red_spectrum, sphere_sky,
 from numpy.testing import assert_allclose
 
 import linsep as ls
-from linsep.preconditioners import sketch
+from linsep.preconditioners.harmonic import sketch
 from linsep.simulate import planck_like
 
 

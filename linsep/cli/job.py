@@ -5,11 +5,11 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
-from ..inference.groups import Groups
 from ..io import assemble
 from ..io.files import naming
 from ..io.runfile import read_run_file
 from ..model.band import Band
+from ..operators.groups import Groups
 from ..operators.threads import set_threads, thread_count
 from ..problem import Problem
 from ..report import tables

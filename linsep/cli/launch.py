@@ -9,7 +9,7 @@ from contextlib import contextmanager
 from typing import Any
 
 from ..errors import InputError
-from ..inference.groups import MISSING_MPI, Groups
+from ..operators.groups import MISSING_MPI, Groups
 from ..operators.ranks import Ranks, abort_at_exit, launched_as
 
 GRACE = 2.0  # seconds in which the first rank tidies up after an interrupt, before another ends the job

@@ -7,7 +7,7 @@ import numpy as np
 from ..errors import InputError
 from ..operators.per_pixel import PerPixel
 from ..preconditioners import SolverFactory
-from ..preconditioners.pixel import pixel_blocks, with_offsets
+from ..preconditioners.pixel.assembly import pixel_blocks, with_offsets
 from ..solvers.cg import CGResult
 from ..solvers.relaxation import Relaxation
 from ..system import PixelSystem, System

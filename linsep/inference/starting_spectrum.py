@@ -9,8 +9,8 @@ from ..model.component import Component
 from ..model.priors import PowerLawPrior, PowerLawSpectrum
 from ..operators.geometry import FIELDS
 from ..system import Observation
+from ..system.harmonic.spectra import component_lmax
 from ..system.mixing import band_response
-from ..system.spectra import component_lmax
 
 
 def with_power_laws(observations: Sequence[Observation], components: Sequence[Component]) -> list[Component]:

@@ -109,8 +109,8 @@ class Band:
 
         With an mpi4py communicator, one rank reads and each rank keeps only its share.
         """
-        from ..inference.groups import Groups
         from ..io.bands import read_band
+        from ..operators.groups import Groups
         from ..system.shares import read_in_turn
 
         with Groups(comm).together():
@@ -120,7 +120,7 @@ class Band:
 
     def share(self, comm: Any) -> Band:
         """The band with only this rank's rings of its maps, so that the whole arrays can be freed."""
-        from ..inference.groups import Groups
+        from ..operators.groups import Groups
         from ..system.shares import shared_among
 
         return shared_among(Groups(comm).world, self)

@@ -9,17 +9,17 @@ from ..errors import InputError
 from ..operators.patch import Patch
 from ..solvers.cg import ConjugateGradient
 from ..system import HarmonicSystem, PixelSystem, System
-from ..system.checks import blind_pixels, free_reach
-from .blocks import invert_blocks, per_degree_blocks, uniform_table
-from .coverage import Coverage
-from .direct import direct_inverse, suits_direct
-from .harmonic import harmonic_preconditioner
-from .pixel import pixel_solver
-from .sketch import sketch
-from .start import filled_start
-from .templates import with_templates, without_templates
-from .uniform import lowest_ell
-from .varying import varying_solver
+from ..system.harmonic.checks import blind_pixels, free_reach
+from .harmonic.assembly import harmonic_preconditioner
+from .harmonic.blocks import invert_blocks, per_degree_blocks, uniform_table
+from .harmonic.coverage import Coverage
+from .harmonic.direct import direct_inverse, suits_direct
+from .harmonic.sketch import sketch
+from .harmonic.start import filled_start
+from .harmonic.templates import with_templates, without_templates
+from .harmonic.uniform import lowest_ell
+from .harmonic.varying import varying_solver
+from .pixel.assembly import pixel_solver
 
 BASELINES = ("pseudo_inverse", "blocks")
 KINDS = ("auto", "multigrid", *BASELINES)

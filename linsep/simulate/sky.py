@@ -14,10 +14,11 @@ from ..operators.harmonic import PerDegree
 from ..operators.precision import HarmonicPrecision
 from ..operators.ranks import ALONE
 from ..operators.spaces import ProductSpace
-from ..system import HarmonicSystem, Observation, spectra
+from ..system import HarmonicSystem, Observation
 from ..system.arrays import as_real, is_good
 from ..system.grids import default_padding, geometries
-from ..system.harmonic import output_grid
+from ..system.harmonic import spectra
+from ..system.harmonic.system import output_grid
 from ..system.mixing import band_response
 from ..system.prior_maps import coefficients, prior_terms
 

@@ -11,12 +11,12 @@ from ..model.band import Band
 from ..model.component import Component
 from ..model.priors import LaplacianPrior
 from .base import System
-from .checks import check_system
 from .grids import default_padding
-from .harmonic import HarmonicSystem
+from .harmonic.checks import check_system
+from .harmonic.system import HarmonicSystem
 from .observation import Observation
-from .pixel import PixelSystem
-from .pixel_checks import check_pixel_system
+from .pixel.checks import check_pixel_system
+from .pixel.system import PixelSystem
 
 log = logging.getLogger("linsep")
 

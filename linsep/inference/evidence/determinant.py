@@ -15,7 +15,7 @@ from ...operators.base import BlockDiagonal, FromFunctions, Operator
 from ...operators.harmonic import PerDegree
 from ...operators.patch import Patch
 from ...operators.per_pixel import PerPixel
-from ...preconditioners.blocks import uniform_table
+from ...preconditioners.harmonic.blocks import uniform_table
 from ...solvers.cg import ConjugateGradient
 from ...solvers.logdet import Reference, probe_logarithm
 from ...solvers.sampling import Estimate, average, generator

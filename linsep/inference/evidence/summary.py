@@ -10,7 +10,7 @@ import numpy as np
 
 from ...model.component import Component
 from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
-from ...system.spectra import given_spectra
+from ...system.harmonic.spectra import given_spectra
 from .parameters import Term, directions, enter, has_three_thetas
 from .result import BandPower, EvidenceFit, Parameter, Profile
 from .score import Score

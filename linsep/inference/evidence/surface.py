@@ -11,7 +11,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import scipy.linalg
 
-from ...preconditioners.sketch import sketch
+from ...preconditioners.harmonic.sketch import sketch
 from ...solvers.cg import ConjugateGradient
 from ...system import HarmonicSystem, System
 from .basis import basis_of

@@ -8,10 +8,10 @@ import numpy as np
 
 from ...operators.base import FromFunctions, Operator
 from ...operators.harmonic import PerDegree
-from ...preconditioners.blocks import invert_blocks
+from ...preconditioners.harmonic.blocks import invert_blocks
 from ...solvers.cg import ConjugateGradient
 from ...system import System
-from ...system.checks import offset_weights
+from ...system.harmonic.checks import offset_weights
 from .energy import Energy
 
 DRIFT = 1.5  # the Gaussian preconditioner is rebuilt once a mean curvature has moved by this factor

@@ -4,8 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
-from ..system import HarmonicSystem
-from ..system.checks import offset_weights
+from ...system import HarmonicSystem
+from ...system.harmonic.checks import offset_weights
 from .blocks import invert_blocks
 from .coverage import Coverage, View
 

@@ -10,9 +10,9 @@ from collections.abc import Iterator
 import numpy as np
 import scipy.fft
 
-from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.threads import over_ranges
+from ...operators.geometry import Geometry
+from ...operators.harmonic import PerDegree
+from ...operators.threads import over_ranges
 from .grids import RESOLVED, grid_for, pixel_width
 
 NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;

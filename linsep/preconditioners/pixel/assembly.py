@@ -4,13 +4,13 @@ from typing import Any
 
 import numpy as np
 
-from ..operators.base import Operator, Symmetric
-from ..operators.coarsening import interpolations, stand_in
-from ..operators.per_pixel import Elimination, PerPixel
-from ..operators.spaces import Space
-from ..solvers.cg import CGResult, ConjugateGradient
-from ..system.pixel import PixelSystem
-from .pixel_multigrid import WEAK, SplineMultigrid, weakest
+from ...operators.base import Operator, Symmetric
+from ...operators.coarsening import interpolations, stand_in
+from ...operators.per_pixel import Elimination, PerPixel
+from ...operators.spaces import Space
+from ...solvers.cg import CGResult, ConjugateGradient
+from ...system.pixel.system import PixelSystem
+from .multigrid import WEAK, SplineMultigrid, weakest
 
 LOWEST_WITH_MULTIGRID = 0.05  # measured on many masks and θ, the spectrum of MK starts between 0.02 and 0.6
 LOWEST_WITH_NOISE_MODEL = 1e-9  # its weights bound nothing, for it may filter a few modes out

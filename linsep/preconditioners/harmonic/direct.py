@@ -9,9 +9,9 @@ import numpy as np
 import scipy.linalg
 from scipy import sparse
 
-from ..operators.base import FromFunctions, Operator
-from ..operators.spaces import ProductSpace
-from ..system import HarmonicSystem
+from ...operators.base import FromFunctions, Operator
+from ...operators.spaces import ProductSpace
+from ...system import HarmonicSystem
 
 FEWEST_UNKNOWNS, MOST_UNKNOWNS = 1000, 7000  # with fewer, CG ends within a second anyway
 LARGEST_TRANSFORM = 20_000_000  # entries of one band's Y

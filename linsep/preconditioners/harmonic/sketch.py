@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from ..operators.base import Operator
-from ..system import HarmonicSystem
+from ...operators.base import Operator
+from ...system import HarmonicSystem
 
 FAINTEST_SIGNAL = 1e-7  # signal-to-noise per mode; what is left out moves K by at most the root of this
 STRONGEST_MEAN_SIGNAL = 1e6  # past this, single precision's rounding of the field in the mask leaks into the data

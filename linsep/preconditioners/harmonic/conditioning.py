@@ -2,11 +2,11 @@
 
 import numpy as np
 
-from ..operators import kernels
-from ..operators.base import Operator, Symmetric
-from ..operators.harmonic import HarmonicSpace, PerDegree
-from ..operators.precision import HarmonicPrecision
-from ..operators.spaces import ProductSpace, leaves
+from ...operators import kernels
+from ...operators.base import Operator, Symmetric
+from ...operators.harmonic import HarmonicSpace, PerDegree
+from ...operators.precision import HarmonicPrecision
+from ...operators.spaces import ProductSpace, leaves
 
 
 class Conditioned(Symmetric):

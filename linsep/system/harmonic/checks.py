@@ -2,12 +2,12 @@
 
 import numpy as np
 
-from ..errors import InputError
-from ..operators.halo import Halo
-from ..operators.harmonic import PerDegree
-from ..operators.healpix import Healpix, pixels_holding
-from ..operators.templates import MarginalisedNoise
-from .harmonic import HarmonicSystem
+from ...errors import InputError
+from ...operators.halo import Halo
+from ...operators.harmonic import PerDegree
+from ...operators.healpix import Healpix, pixels_holding
+from ...operators.templates import MarginalisedNoise
+from .system import HarmonicSystem
 
 POWER_MISMATCH = 1e6
 DEGENERATE = 1e-12  # an eigenvalue of the normalised data term below this is rounding, not information

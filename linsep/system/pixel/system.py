@@ -6,23 +6,23 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import InputError
-from ..model.component import Component
-from ..operators.base import Diagonal, Operator
-from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.patch import Patch
-from ..operators.per_pixel import Elimination, PerPixel, weighted_gram
-from ..operators.smoothing import Laplacian, LaplacianPrecision
-from .arrays import as_real, is_good
-from .base import Field, System
-from .checks import DEGENERATE
-from .harmonic import output_grid
-from .mixing import mixing_matrix
-from .observation import Observation, blank
-from .pixel_offsets import AbsorbedModes
-from .prior_maps import coefficients
-from .variation import find_deviations
+from ...errors import InputError
+from ...model.component import Component
+from ...operators.base import Diagonal, Operator
+from ...operators.geometry import Geometry
+from ...operators.harmonic import PerDegree
+from ...operators.patch import Patch
+from ...operators.per_pixel import Elimination, PerPixel, weighted_gram
+from ...operators.smoothing import Laplacian, LaplacianPrecision
+from ..arrays import as_real, is_good
+from ..base import Field, System
+from ..harmonic.checks import DEGENERATE
+from ..harmonic.system import output_grid
+from ..mixing import mixing_matrix
+from ..observation import Observation, blank
+from ..prior_maps import coefficients
+from ..variation import find_deviations
+from .offsets import AbsorbedModes
 
 LEAST_COVERAGE = 0.5  # a smoothed or regridded map has a value where this much of its kernel is on determined pixels
 

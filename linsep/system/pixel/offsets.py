@@ -16,13 +16,13 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy.linalg
 
-from ..operators.base import BlockDiagonal, Diagonal, FromFunctions, Operator
-from ..operators.per_pixel import Elimination, PerPixel
-from ..operators.smoothing import LaplacianPrecision
-from ..operators.spaces import Space
-from ..operators.templates import MarginalisedNoise, TemplateMaps
-from .arrays import is_good
-from .observation import Observation
+from ...operators.base import BlockDiagonal, Diagonal, FromFunctions, Operator
+from ...operators.per_pixel import Elimination, PerPixel
+from ...operators.smoothing import LaplacianPrecision
+from ...operators.spaces import Space
+from ...operators.templates import MarginalisedNoise, TemplateMaps
+from ..arrays import is_good
+from ..observation import Observation
 
 log = logging.getLogger("linsep")
 

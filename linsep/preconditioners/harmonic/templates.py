@@ -15,14 +15,14 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from ..errors import ConvergenceError
-from ..operators import kernels
-from ..operators.base import FromFunctions, Operator
-from ..operators.harmonic import PerDegree
-from ..operators.spaces import Space
-from ..operators.templates import MarginalisedNoise, TemplateMaps
-from ..solvers.cg import DEFAULT_MAXITER, ConjugateGradient
-from ..system import HarmonicSystem, Observation
+from ...errors import ConvergenceError
+from ...operators import kernels
+from ...operators.base import FromFunctions, Operator
+from ...operators.harmonic import PerDegree
+from ...operators.spaces import Space
+from ...operators.templates import MarginalisedNoise, TemplateMaps
+from ...solvers.cg import DEFAULT_MAXITER, ConjugateGradient
+from ...system import HarmonicSystem, Observation
 from .coverage import Coverage
 from .start import back_project_filled
 from .uniform import UniformModel

@@ -6,8 +6,8 @@ from functools import cached_property
 
 import numpy as np
 
-from ..operators.geometry import Geometry
-from ..system import Observation
+from ...operators.geometry import Geometry
+from ...system import Observation
 from .clearance import clearance
 from .grids import Resampler, pixel_width
 

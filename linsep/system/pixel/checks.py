@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..errors import InputError
-from .checks import DEGENERATE, POWER_MISMATCH
-from .pixel import PixelSystem
+from ...errors import InputError
+from ..harmonic.checks import DEGENERATE, POWER_MISMATCH
+from .system import PixelSystem
 
 
 def check_pixel_system(system: PixelSystem) -> None:

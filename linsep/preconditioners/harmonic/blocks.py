@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..operators.harmonic import PerDegree
-from ..system import HarmonicSystem
-from ..system.checks import offset_weights
+from ...operators.harmonic import PerDegree
+from ...system import HarmonicSystem
+from ...system.harmonic.checks import offset_weights
 
 
 def invert_blocks(blocks: np.ndarray) -> np.ndarray:

@@ -9,12 +9,12 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ..operators import kernels
-from ..operators.base import Operator, Symmetric
-from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.spaces import ProductSpace
-from ..system import HarmonicSystem
+from ...operators import kernels
+from ...operators.base import Operator, Symmetric
+from ...operators.geometry import Geometry
+from ...operators.harmonic import PerDegree
+from ...operators.spaces import ProductSpace
+from ...system import HarmonicSystem
 from .channels import NO_SIGNAL, Channel, find_channels
 from .conditioning import Conditioned
 from .coverage import Coverage, Region, View, finest_grid, mean_depth

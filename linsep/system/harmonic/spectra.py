@@ -2,10 +2,10 @@
 
 import numpy as np
 
-from ..model.component import Component
-from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
-from ..operators.geometry import Geometry
-from .arrays import as_table
+from ...model.component import Component
+from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ...operators.geometry import Geometry
+from ..arrays import as_table
 
 ROWS = ("TT", "EE", "BB", "TE")
 # Perfect correlation leaves the precision undefined, and this is as near as double precision carries.

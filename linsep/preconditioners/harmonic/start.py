@@ -8,10 +8,10 @@ from collections.abc import Iterable
 
 import numpy as np
 
-from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.templates import MarginalisedNoise
-from ..system import HarmonicSystem
+from ...operators.geometry import Geometry
+from ...operators.harmonic import PerDegree
+from ...operators.templates import MarginalisedNoise
+from ...system import HarmonicSystem
 from .coverage import Coverage
 from .grids import Resampler
 from .uniform import UniformModel

@@ -14,8 +14,8 @@ import numpy as np
 from scipy import sparse
 from scipy.sparse.linalg import splu
 
-from ..operators.kernels import kernel
-from ..operators.per_pixel import Elimination
+from ...operators.kernels import kernel
+from ...operators.per_pixel import Elimination
 
 WEAK = 0.5  # where the mean F is above this in every direction, the blocks (F + B)⁻¹ need no help
 PINNED = 3.0  # further down, a node is dropped once its data outweigh its prior by this factor

@@ -6,21 +6,21 @@ from functools import cached_property
 
 import numpy as np
 
-from ..errors import InputError
-from ..model.component import Component
-from ..model.priors import EntropyPrior
-from ..operators.base import Operator
-from ..operators.geometry import FIELDS, Geometry
-from ..operators.harmonic import HarmonicSpace, PerDegree
-from ..operators.healpix import LARGEST_NSIDE, Healpix
-from ..operators.precision import HarmonicPrecision
-from ..operators.spaces import ProductSpace
+from ...errors import InputError
+from ...model.component import Component
+from ...model.priors import EntropyPrior
+from ...operators.base import Operator
+from ...operators.geometry import FIELDS, Geometry
+from ...operators.harmonic import HarmonicSpace, PerDegree
+from ...operators.healpix import LARGEST_NSIDE, Healpix
+from ...operators.precision import HarmonicPrecision
+from ...operators.spaces import ProductSpace
+from ..base import Field, System
+from ..mixing import mixing_matrix
+from ..observation import Observation, whole_maps
+from ..prior_maps import prior_terms
+from ..variation import Deviation, add_variation, find_deviations
 from . import spectra
-from .base import Field, System
-from .mixing import mixing_matrix
-from .observation import Observation, whole_maps
-from .prior_maps import prior_terms
-from .variation import Deviation, add_variation, find_deviations
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
 # That moves the solution by about 1e-7 σ.

@@ -12,10 +12,10 @@ from itertools import pairwise
 
 import numpy as np
 
-from ..operators.base import BlockDiagonal, Diagonal, Operator
-from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.spaces import ProductSpace
+from ...operators.base import BlockDiagonal, Diagonal, Operator
+from ...operators.geometry import Geometry
+from ...operators.harmonic import PerDegree
+from ...operators.spaces import ProductSpace
 from .channels import Channel
 from .clearance import look_up
 from .coverage import Region

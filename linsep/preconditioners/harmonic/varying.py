@@ -6,8 +6,8 @@ of the squared response, whatever the signal-to-noise.
 
 import numpy as np
 
-from ..solvers.cg import ConjugateGradient
-from ..system import HarmonicSystem
+from ...solvers.cg import ConjugateGradient
+from ...system import HarmonicSystem
 
 LEAST_SHARE = 1e-8
 

@@ -12,8 +12,8 @@ from typing import Any, TypeVar, cast
 import numpy as np
 
 from ..errors import InputError
-from ..operators import threads
-from ..operators.ranks import ALONE, Ranks
+from . import threads
+from .ranks import ALONE, Ranks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

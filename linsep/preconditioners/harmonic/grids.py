@@ -2,9 +2,9 @@
 
 import numpy as np
 
-from ..operators.base import Linear
-from ..operators.geometry import Geometry
-from ..operators.spaces import Space
+from ...operators.base import Linear
+from ...operators.geometry import Geometry
+from ...operators.spaces import Space
 
 RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
 LARGEST_KEPT = 4_000_000  # pixels

@@ -1,0 +1,1 @@
+"""Approximate inverses of K for harmonic unknowns."""

@@ -1,0 +1,1 @@
+"""The system whose unknowns are harmonic coefficients."""
