@@ -1,5 +1,6 @@
 """Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool."""
 
+from contextlib import suppress
 from typing import Any
 
 import numba
@@ -10,12 +11,16 @@ from .threads import over_ranges
 
 def kernel(function: Any) -> Any:
     """Compile a loop that threads can run side by side. Sums may be reordered, but NaN keeps its meaning."""
-    return numba.njit(nogil=True, cache=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
+    compiled = numba.njit(nogil=True, error_model="numpy", fastmath={"reassoc", "contract"})(function)
+    with suppress(RuntimeError):  # no folder can be written, so each process compiles the loop for itself
+        compiled.enable_caching()
+    return compiled
 
 
 @kernel
 def _dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
-    a, b, total = a[start:stop], b[start:stop], 0.0
+    a, b = a[start:stop], b[start:stop]
+    total = 0.0
     for i in range(a.size):
         total += np.float64(a[i]) * b[i]
     return total

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 from itertools import pairwise
+from typing import Any
 
 import numpy as np
 
@@ -26,7 +27,9 @@ class Space:
     """
 
     def __init__(self, label: str, whole_size: int, runs: np.ndarray | None = None, ranks: Ranks = ALONE) -> None:
-        self.label, self.whole_size, self.ranks = label, int(whole_size), ranks
+        self.label = label
+        self.whole_size = int(whole_size)
+        self.ranks = ranks
         self.runs = np.array([[0, whole_size]]) if runs is None else runs.reshape(-1, 2)
         self.size = int(self.runs[:, 1].sum())
 
@@ -34,7 +37,37 @@ class Space:
         return np.zeros(self.size)
 
     def dot(self, a: np.ndarray, b: np.ndarray) -> float:
+        """The inner product of two vectors, summed in double precision."""
         return float(self.ranks.sum(kernels.dot(a, b)))
+
+    def dots(self, pairs: Iterable[tuple[np.ndarray, np.ndarray]]) -> np.ndarray:
+        """The inner product of each pair of vectors. The ranks meet once for all of them."""
+        return self.ranks.sum(np.array([kernels.dot(a, b) for a, b in pairs]))
+
+    # The reductions below take any values that belong to this rank's entries: a vector, a selection from one, or
+    # several stacked. Every rank must call them, and every rank gets the same result.
+
+    def sum(self, values: np.ndarray, axis: int | None = None) -> Any:
+        """The sum in double precision: a float, or an array if it runs along one `axis` only."""
+        total = self.ranks.sum(values.sum(axis=axis, dtype=np.float64))
+        return float(total) if axis is None else total
+
+    def count(self, values: np.ndarray, axis: int | None = None) -> Any:
+        """How many values are true or not zero: an int, or an array if they are counted along one `axis` only."""
+        total = self.ranks.sum(np.count_nonzero(values, axis=axis))
+        return int(total) if axis is None else total
+
+    def any(self, values: np.ndarray | bool) -> bool:
+        """Whether any value is true or not zero."""
+        return bool(self.ranks.max(np.any(values)))
+
+    def max(self, values: np.ndarray | float) -> float:
+        """The largest value, or −∞ if there is none."""
+        return float(self.ranks.max(float(np.max(values)) if np.size(values) else -np.inf))
+
+    def min(self, values: np.ndarray | float) -> float:
+        """The smallest value, or ∞ if there is none."""
+        return -float(self.ranks.max(-float(np.min(values)) if np.size(values) else -np.inf))
 
     def normal(self, rng: np.random.Generator) -> np.ndarray:
         """Unit white noise. It depends on the generator and not on the number of ranks."""
