@@ -14,7 +14,7 @@ from linsep.operators.healpix import Healpix
 from linsep.operators.patch import Patch
 from linsep.preconditioners.harmonic.channels import Channel, find_channels
 from linsep.preconditioners.harmonic.clearance import clearance
-from linsep.preconditioners.harmonic.conditioning import Conditioned
+from linsep.preconditioners.harmonic.conditioning import conditioned
 from linsep.preconditioners.harmonic.coverage import Coverage
 from linsep.preconditioners.harmonic.gaps import choose_gaps
 from linsep.preconditioners.harmonic.grids import Resampler, grid_for, pixel_width
@@ -113,6 +113,6 @@ def test_conditioning_inverts_the_matrix_without_the_fixed_modes():
     system = ls.Problem(bands, fixed).system
     covariance = np.linalg.inv(whole.matrix.dense())
     operator = FromFunctions(whole.space, whole.space, lambda x: covariance @ x)
-    conditioned = Conditioned(operator, whole.prior.live & ~system.prior.live, system.prior)
+    inverse = conditioned(operator, system.space, whole.prior.live & ~system.prior.live, system.prior.live)
     x = system.restrict(system.space.normal(np.random.default_rng(0)))
-    np.testing.assert_allclose(conditioned @ (system.matrix @ x), x, atol=1e-4)
+    np.testing.assert_allclose(inverse @ (system.matrix @ x), x, atol=1e-4)

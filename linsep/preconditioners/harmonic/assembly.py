@@ -9,17 +9,15 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from ...operators import kernels
-from ...operators.base import Operator, Symmetric
+from ...operators.base import BlockDiagonal, Operator
 from ...operators.geometry import Geometry
 from ...operators.harmonic import PerDegree
-from ...operators.spaces import ProductSpace
 from ...system import HarmonicSystem
 from .channels import NO_SIGNAL, Channel, find_channels
-from .conditioning import Conditioned
+from .conditioning import conditioned
 from .coverage import Coverage, Region, View, finest_grid, mean_depth
 from .gaps import choose_gaps
-from .grids import grid_for
+from .grids import grid_for, synthesis, weigh
 from .uniform import UniformModel
 from .windows import WINDOWED_SIGNAL, Masked, Windows
 
@@ -44,7 +42,7 @@ def harmonic_preconditioner(system: HarmonicSystem, coverage: Coverage, *, masks
     total: Operator = PerDegree(table, system.space)
     for term in filter(None, terms):
         total = term + total
-    return Conditioned(total, model.costly, system.prior) if model.revived.any() else total
+    return conditioned(total, system.space, model.costly, system.prior.live) if model.revived.any() else total
 
 
 class _Builder:
@@ -67,34 +65,34 @@ class _Builder:
         ]
         if not channels:
             return None
+        regions = {id(c): self.coverage.region(frozenset(c.views)) if self.masks else None for c in channels}
+        windowed = [c for c in channels if regions[id(c)] is not None and c.signal.max() > WINDOWED_SIGNAL]
+        count = len(windowed)
+        channels = windowed + [c for c in channels if not any(c is other for other in windowed)]
         finest = [finest_grid(channel.views) for channel in channels]
         ends = [
             min(max(c.reach(end), int(2 * model.lowest_ell)), g.lmax) for c, g in zip(channels, finest, strict=True)
         ]
         grids = [grid_for(grid, lmax) for grid, lmax in zip(finest, ends, strict=True)]
-        regions = [self.coverage.region(frozenset(c.views)) if self.masks else None for c in channels]
-        noise = [self._noise(*item, weighted) for item in zip(channels, grids, regions, strict=True)]
+        noise = [self._noise(c, grid, regions[id(c)], weighted) for c, grid in zip(channels, grids, strict=True)]
         loading = np.concatenate(
             [c.loading * (model.ell <= lmax)[:, None, None] for c, lmax in zip(channels, ends, strict=True)], axis=2
         )
         gain = model.posterior @ loading
         if table is not None:
             table -= gain @ gain.mT
-        masked = {
-            index: Masked(channel, grid, region)
-            for index, (channel, grid, region) in enumerate(zip(channels, grids, regions, strict=True))
-            if region is not None and channel.signal.max() > WINDOWED_SIGNAL
-        }
-        windows = None
-        if masked:
-            hidden = np.concatenate([m.channel.loading for m in masked.values()], axis=2)
-            windows = Windows(list(masked.values()), hidden.mT @ covariance @ hidden, model.lowest_ell, self.resample)
-        transforms = [
-            grid.synthesis(lmax, channel.stokes, None if weighted else variance > 0)
-            for channel, grid, lmax, variance in zip(channels, grids, ends, noise, strict=True)
-        ]
-        middle = _ChannelCovariance(transforms, noise, masked, windows)
-        strength = max((model.multiplicity @ m.channel.signal for m in masked.values()), default=0)
+        stokes = [channel.stokes for channel in channels]
+        parts = []
+        if windowed:
+            masked = [Masked(c, grid, regions[id(c)]) for c, grid in zip(windowed, grids, strict=False)]
+            hidden = np.concatenate([c.loading for c in windowed], axis=2)
+            windows = Windows(masked, hidden.mT @ covariance @ hidden, model.lowest_ell, self.resample)
+            parts.append(windows.covariance + weigh(grids[:count], stokes[:count], noise[:count]))
+        if len(channels) > count:
+            parts.append(weigh(grids[count:], stokes[count:], noise[count:]))
+        transform = synthesis(grids, ends, stokes, [None if weighted else variance > 0 for variance in noise])
+        middle = transform.T @ BlockDiagonal(parts) @ transform
+        strength = max((model.multiplicity @ c.signal for c in windowed), default=0)
         dtype = np.float32 if strength < SINGLE_PRECISION_SIGNAL else np.float64
         to_channels = PerDegree(gain.mT, model.system.space, middle.domain, dtype)
         return to_channels.T @ middle @ to_channels
@@ -112,50 +110,3 @@ class _Builder:
             noise += hidden * (np.float32(weighted + white) * around - noise)
         noise *= grid.pixel_area
         return noise
-
-
-class _ChannelCovariance(Symmetric):
-    """Yᵀ (ν + W Y F Yᵀ W) Y, with one outer pair of transforms for both parts."""
-
-    domain: ProductSpace
-
-    def __init__(
-        self, outer: list[Operator], noise: list[np.ndarray], masked: dict[int, Masked], windows: Windows | None
-    ) -> None:
-        super().__init__(ProductSpace(transform.domain for transform in outer))
-        self._outer, self._noise, self._windows = outer, noise, windows
-        self._inner: dict[int, tuple[Operator, np.ndarray, slice]] = {}
-        if windows is not None:
-            assert isinstance(windows.covariance.domain, ProductSpace)
-            parts = zip(masked.items(), windows.lmax, windows.outer, windows.covariance.domain.slices, strict=True)
-            for (index, m), lmax, window, part in parts:
-                self._inner[index] = m.grid.synthesis(lmax, m.channel.stokes, window > 0), window, part
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        fields, maps = self.domain.split(x), {}
-        hidden = np.empty(0 if self._windows is None else self._windows.covariance.domain.size, x.dtype)
-        out = np.empty_like(x)
-        for index, outer in enumerate(self._outer):
-            maps[index] = outer.apply(fields[index])
-            if index in self._inner:
-                inner, window, part = self._inner[index]
-                hidden[part] = inner.apply_adjoint(_weigh(window, maps[index], np.empty_like(maps[index])))
-        if self._windows is not None:
-            hidden = self._windows.covariance.apply(hidden)
-        for index, outer in enumerate(self._outer):
-            total = maps.pop(index)
-            _weigh(self._noise[index], total, total)
-            if index in self._inner:
-                inner, window, part = self._inner[index]
-                field = inner.apply(hidden[part])
-                kernels.combine(total, 1, _weigh(window, field, field), 1)
-                del field
-            out[self.domain.slices[index]] = outer.apply_adjoint(total)
-        return out
-
-
-def _weigh(weights: np.ndarray, maps: np.ndarray, out: np.ndarray) -> np.ndarray:
-    """One map, or Q and U alike, times the weights."""
-    for start in range(0, maps.size, max(weights.size, 1)):
-        kernels.multiply(maps[start : start + weights.size], weights, out[start : start + weights.size])
-    return out

@@ -2,53 +2,34 @@
 
 import numpy as np
 
-from ...operators import kernels
-from ...operators.base import Operator, Symmetric
+from ...operators.base import Operator
+from ...operators.columns import Columns, UnitColumns
 from ...operators.harmonic import HarmonicSpace, PerDegree
-from ...operators.precision import HarmonicPrecision
 from ...operators.spaces import ProductSpace, leaves
 
 
-class Conditioned(Symmetric):
-    """The covariance M, given that the `fixed` modes (degree, field) are zero, and with zero on all dead modes.
+def conditioned(covariance: Operator, space: ProductSpace, fixed: np.ndarray, live: np.ndarray) -> Operator:
+    """The covariance M, given that the `fixed` modes are zero, and with zero on all modes that are not `live`.
 
     Conditioning K⁻¹ gives the inverse of K without those modes, so the spectrum of MK gets no wider. With E the unit
     vectors of the modes, it is formed as Π M Πᵀ, Π = 1 − ME (EᵀME)⁻¹ Eᵀ, which rounding cannot make indefinite.
+    `fixed` and `live` are tables (degree, field).
     """
-
-    def __init__(self, covariance: Operator, fixed: np.ndarray, prior: HarmonicPrecision) -> None:
-        super().__init__(covariance.domain)
-        space, self._covariance = prior.space, covariance
-        self._restrict = PerDegree(prior.live[:, :, None] * np.eye(len(space.parts)), space)
-        own = _entries(space, fixed)
-        counts = space.ranks.collect(own.size)
-        self._own, self._count = own, sum(counts)
-        self._mine = slice(sum(counts[: space.ranks.rank]), sum(counts[: space.ranks.rank + 1]))
-        self._columns, gram = np.empty((self._count, space.size), np.float32), np.empty((self._count, self._count))
-        scales = np.empty(self._count)
-        for index, unit in enumerate(np.eye(self._count)):
-            x = space.zeros()
-            x[own] = unit[self._mine]
-            column = covariance.apply(x)
-            scales[index] = self._read(column)[index] ** -0.5
-            self._columns[index] = column * scales[index]
-            gram[:, index] = self._read(self._columns[index])
-        self._inverse = np.linalg.inv(gram * scales[:, None]) * scales
-
-    def _read(self, x: np.ndarray) -> np.ndarray:
-        """Eᵀx, on every rank."""
-        values = np.zeros(self._count)
-        values[self._mine] = x[self._own]
-        return self.domain.ranks.sum(values)
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        x = self._restrict.apply(x)
-        overlaps = self.domain.ranks.sum(np.array([kernels.dot(column, x) for column in self._columns]))
-        x[self._own] = -(self._inverse.T @ overlaps)[self._mine]
-        z = self._covariance.apply(x)
-        for column, amplitude in zip(self._columns, self._inverse @ self._read(z), strict=True):
-            kernels.combine(z, 1, column, -amplitude)
-        return self._restrict.apply(z)
+    restrict = PerDegree(live[:, :, None] * np.eye(len(space.parts)), space)
+    if not fixed.any():
+        return restrict @ covariance @ restrict
+    units = UnitColumns(space, _entries(space, fixed))
+    images = []
+    for amplitudes in np.eye(units.domain.size):
+        image = covariance.apply(units.apply(amplitudes))
+        image /= np.sqrt(amplitudes @ units.apply_adjoint(image))
+        images.append(image.astype(np.float32))
+    inverse = np.linalg.inv([units.apply_adjoint(image) for image in images])
+    # With A the columns of ME (EᵀME)⁻¹, Π = 1 − A Eᵀ. They are stored as −A, so that Π is a plain sum.
+    regression = Columns(space, [Columns(space, images).apply(-row).astype(np.float32) for row in inverse])
+    after = restrict + restrict @ regression @ units.T
+    before = restrict + units @ regression.T @ restrict
+    return after @ covariance @ before
 
 
 def _entries(space: ProductSpace, flags: np.ndarray) -> np.ndarray:

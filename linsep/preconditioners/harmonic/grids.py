@@ -1,10 +1,12 @@
 """Maps on coarser and coarser grids."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
-from ...operators.base import Linear
+from ...operators.base import BlockDiagonal, Diagonal, Linear, Operator
 from ...operators.geometry import Geometry
-from ...operators.spaces import Space
+from ...operators.spaces import ProductSpace, Space
 
 RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
 LARGEST_KEPT = 4_000_000  # pixels
@@ -19,6 +21,19 @@ def grid_for(grid: Geometry, lmax: float) -> Geometry:
     while grid.halved is not grid and lmax * pixel_width(grid.halved) <= RESOLVED:
         grid = grid.halved
     return grid
+
+
+def synthesis(
+    grids: Sequence[Geometry], lmax: Sequence[int], stokes: Sequence[str], needed: Sequence[np.ndarray | None]
+) -> Operator:
+    """Y for several fields, each on its own grid."""
+    return BlockDiagonal([grid.synthesis(*rest) for grid, *rest in zip(grids, lmax, stokes, needed, strict=True)])
+
+
+def weigh(grids: Sequence[Geometry], stokes: Sequence[str], weights: Sequence[np.ndarray]) -> Operator:
+    """The product of several fields' maps with one map of weights each, which Q and U share."""
+    space = ProductSpace(grid.maps(kind) for grid, kind in zip(grids, stokes, strict=True))
+    return Diagonal(space, np.concatenate([own for own, kind in zip(weights, stokes, strict=True) for _ in kind]))
 
 
 class Resampler:

@@ -19,7 +19,7 @@ from ...operators.spaces import ProductSpace
 from .channels import Channel
 from .clearance import look_up
 from .coverage import Region
-from .grids import RESOLVED, Resampler, grid_for, pixel_width
+from .grids import RESOLVED, Resampler, grid_for, pixel_width, synthesis, weigh
 from .rim import RimModel
 
 WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
@@ -41,11 +41,8 @@ class Masked:
 
 
 class Windows:
-    """For each masked channel, a window on its own grid, and between the windows a harmonic `covariance`.
-
-    Attributes:
-        outer: Each channel's first window, times the quadrature weights.
-        lmax: Where each channel ends in `covariance`.
+    """Attributes:
+    covariance: W Y F Yᵀ W, on the channels' maps.
     """
 
     def __init__(self, masked: Sequence[Masked], signal: np.ndarray, lowest_ell: float, resample: Resampler) -> None:
@@ -58,8 +55,12 @@ class Windows:
         self._rims = [RimModel(m.channel, pixel_width(m.region.grid)) for m in masked]
         self._first = [int(np.argmin(np.abs(np.log(np.divide(self._levels, TOP * lmax))))) for lmax in self.lmax]
         self._clearances: dict[tuple[int, str], np.ndarray] = {}
-        self.outer = [self._outer_window(index) for index in range(len(masked))]
-        self.covariance = self._nest(signal)
+        grids = [m.grid for m in masked]
+        stokes = [m.channel.stokes for m in masked]
+        outer = [self._outer_window(index) for index in range(len(masked))]
+        window = weigh(grids, stokes, outer)
+        transform = synthesis(grids, self.lmax, stokes, [own > 0 for own in outer])
+        self.covariance = window @ transform @ self._nest(signal) @ transform.T @ window
         self._clearances.clear()
 
     def _wavenumber(self, index: int, level: int) -> float:
