@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from functools import partial
+from collections.abc import Callable, Hashable, Sequence
+from functools import cached_property, partial
+from itertools import pairwise, zip_longest
 from typing import Any
 
 import numpy as np
-from scipy.sparse.linalg import LinearOperator
+import scipy.sparse
+from scipy.sparse.linalg import LinearOperator, aslinearoperator
 
+from ..errors import InputError
 from . import kernels
+from .batches import apply_in_place, memory_batches
 from .spaces import ProductSpace, Space
 from .threads import side_by_side, thread_count
 
@@ -23,10 +27,12 @@ class Operator(LinearOperator):
     """A real SciPy LinearOperator from `domain` to `target`. `@`, `+`, `-`, scaling and `.T` give Operators again.
 
     A subclass defines `apply` and `apply_adjoint`. Each takes a flat, contiguous vector and returns a new one.
+    If several vectors cost less together, it also defines `apply_many` and `apply_adjoint_many`.
     """
 
     def __init__(self, domain: Space, target: Space | None = None) -> None:
-        self.domain, self.target = domain, domain if target is None else target
+        self.domain = domain
+        self.target = domain if target is None else target
         super().__init__(np.dtype(np.float64), (self.target.size, self.domain.size))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
@@ -34,6 +40,23 @@ class Operator(LinearOperator):
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         raise NotImplementedError
+
+    def apply_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`apply` for each of the vectors."""
+        return [self.apply(x) for x in vectors]
+
+    def apply_adjoint_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        """`apply_adjoint` for each of the vectors."""
+        return [self.apply_adjoint(y) for y in vectors]
+
+    @property
+    def family(self) -> Hashable | None:
+        """Operators of one family share work in `apply_together`. With None, each vector goes alone."""
+        return None if type(self).apply_many is Operator.apply_many else id(self)
+
+    def apply_together(self, operators: Sequence[Any], vectors: list[np.ndarray]) -> list[np.ndarray]:
+        """Each of the `operators`, which are all of this one's family, applied to its own vector."""
+        return self.apply_many(vectors)
 
     def consume(self, x: np.ndarray) -> np.ndarray:
         """Like `apply`, but free to overwrite `x`."""
@@ -68,7 +91,17 @@ class Operator(LinearOperator):
         return self * other if np.isscalar(other) else super().__rmul__(other)
 
     def __add__(self, other: Any) -> Any:
-        return Sum(self, other) if isinstance(other, Operator) else super().__add__(other)
+        if isinstance(other, Operator):
+            return Sum(self, other)
+        if isinstance(other, np.ndarray | LinearOperator) or scipy.sparse.issparse(other):
+            return Sum(self, FromMatrix(other, self.domain, self.target))
+        return NotImplemented
+
+    def __radd__(self, other: Any) -> Any:
+        return self.__add__(other)
+
+    def __rsub__(self, other: Any) -> Any:
+        return (-self).__add__(other)
 
     def __neg__(self) -> Operator:
         return self * -1.0
@@ -92,6 +125,9 @@ class Symmetric(Operator):
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         return self.apply(y)
 
+    def apply_adjoint_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.apply_many(vectors)
+
     def _adjoint(self) -> Operator:
         return self
 
@@ -101,13 +137,34 @@ class FromFunctions(Operator):
 
     def __init__(self, domain: Space, target: Space, forward: Linear, adjoint: Linear | None = None) -> None:
         super().__init__(domain, target)
-        self._forward, self._backward = forward, adjoint or forward
+        self._forward = forward
+        self._backward = adjoint or forward
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self._forward(x)
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         return self._backward(y)
+
+
+class FromMatrix(Operator):
+    """A real array, sparse matrix or LinearOperator, as an operator between these spaces."""
+
+    def __init__(self, matrix: Any, domain: Space, target: Space | None = None) -> None:
+        super().__init__(domain, target)
+        if domain.ranks.size > 1:
+            raise InputError(f"[{domain}] is shared among ranks, so a matrix cannot act on it; subclass Operator")
+        if matrix.shape != self.shape:
+            raise InputError(f"a matrix of shape {matrix.shape} does not fit [{domain}], which needs {self.shape}")
+        if np.issubdtype(matrix.dtype, np.complexfloating):
+            raise InputError("linsep's vectors are real, and so must a matrix be that acts on them")
+        self.matrix = aslinearoperator(matrix)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        return np.array(self.matrix.matvec(x), x.dtype)
+
+    def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
+        return np.array(self.matrix.rmatvec(y), y.dtype)
 
 
 class Diagonal(Symmetric):
@@ -135,53 +192,118 @@ class _Adjoint(Operator):
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         return self.original.apply(y)
 
+    def apply_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.original.apply_adjoint_many(vectors)
+
+    def apply_adjoint_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self.original.apply_many(vectors)
+
+    @property
+    def family(self) -> Hashable | None:
+        return None if self.original.family is None else id(self)
+
     def _adjoint(self) -> Operator:
         return self.original
 
 
-class Product(Operator):
-    """Operators applied from right to left."""
+def apply_each(operators: Sequence[Operator], vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+    """Each operator applied to its own vector. Transforms on one grid share their work, also inside products."""
+    results = list(vectors)
+    apply_in_place(operators, results)
+    return results
 
-    def __init__(self, left: Operator, right: Operator) -> None:
-        if left.domain != right.target:
-            raise ValueError(f"cannot apply an operator on [{left.domain}] to one that gives [{right.target}]")
-        super().__init__(right.domain, left.target)
-        self.factors: list[Operator] = [
-            factor for side in (left, right) for factor in (side.factors if isinstance(side, Product) else [side])
-        ]
+
+class Joint(Operator):
+    """An operator that a subclass defines by its `family`, `apply_together` and `transposed`."""
+
+    def transposed(self) -> Operator:
+        raise NotImplementedError
+
+    @cached_property
+    def _transposed(self) -> Operator:
+        return self.transposed()
+
+    def _adjoint(self) -> Operator:
+        return self._transposed
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        x = self.factors[-1].apply(x)
-        for factor in self.factors[-2::-1]:
-            x = factor.consume(x)
-        return x
+        return self.apply_together([self], [x])[0]
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
-        for factor in self.factors:
-            y = factor.apply_adjoint(y)
-        return y
+        return self._transposed.apply(y)
+
+    def apply_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return apply_each([self] * len(vectors), vectors)
+
+    def apply_adjoint_many(self, vectors: Sequence[np.ndarray]) -> list[np.ndarray]:
+        return self._transposed.apply_many(vectors)
 
 
-class Sum(Operator):
+class Product(Joint):
+    """Operators applied from right to left. Several products go in step, a factor at a time."""
+
+    def __init__(self, *factors: Operator) -> None:
+        for left, right in pairwise(factors):
+            if left.domain != right.target:
+                raise ValueError(f"cannot apply an operator on [{left.domain}] to one that gives [{right.target}]")
+        super().__init__(factors[-1].domain, factors[0].target)
+        self.factors: list[Operator] = [
+            factor for side in factors for factor in (side.factors if isinstance(side, Product) else [side])
+        ]
+        self._widest = max(factor.target.whole_size // factor.target.ranks.size for factor in self.factors)
+
+    @cached_property
+    def family(self) -> Hashable | None:
+        return Product if any(factor.family is not None for factor in self.factors) else None
+
+    def apply_together(self, operators: Sequence[Product], vectors: list[np.ndarray]) -> list[np.ndarray]:
+        results: list[np.ndarray] = []
+        for batch in memory_batches([p._widest * x.itemsize for p, x in zip(operators, vectors, strict=True)]):
+            current = vectors[batch]
+            stages = zip_longest(*(product.factors[::-1] for product in operators[batch]))
+            for stage, factors in enumerate(stages):
+                apply_in_place(factors, current, overwrite=stage > 0)
+            results += current
+        return results
+
+    def transposed(self) -> Operator:
+        return Product(*(factor.T for factor in self.factors[::-1]))
+
+
+class Sum(Joint):
+    """The sum of two operators, in the precision of the first."""
+
     def __init__(self, first: Operator, second: Operator) -> None:
         if (first.domain, first.target) != (second.domain, second.target):
             raise ValueError(f"cannot add {first} and {second}: their spaces differ")
         super().__init__(first.domain, first.target)
-        self.first, self.second = first, second
+        self.first = first
+        self.second = second
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        total = self.first.apply(x)
-        self.second.add_to(total, x)
-        return total
+    @cached_property
+    def family(self) -> Hashable | None:
+        return None if self.first.family is None and self.second.family is None else Sum
 
-    def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
-        return self.first.apply_adjoint(y) + self.second.apply_adjoint(y)
+    def apply_together(self, operators: Sequence[Sum], vectors: list[np.ndarray]) -> list[np.ndarray]:
+        totals = apply_each([operator.first for operator in operators], vectors)
+        seconds = [operator.second for operator in operators]
+        if len(seconds) == 1 or all(second.family is None for second in seconds):
+            for second, total, x in zip(seconds, totals, vectors, strict=True):
+                second.add_to(total, x)
+        else:
+            for total, term in zip(totals, apply_each(seconds, vectors), strict=True):
+                kernels.combine(total, 1, term, 1)
+        return totals
+
+    def transposed(self) -> Operator:
+        return Sum(self.first.T, self.second.T)
 
 
-class BlockDiagonal(Operator):
-    """One operator for each part of a product space. Many small blocks run side by side.
+class BlockDiagonal(Joint):
+    """One operator for each part of a product space.
 
-    Set `concurrent` to False if a block calls code that may not be thread-safe.
+    In single precision the blocks go in step, so that their transforms share work. Otherwise they take turns, and
+    many small ones run side by side: set `concurrent` to False if a block calls code that may not be thread-safe.
     """
 
     domain: ProductSpace
@@ -195,30 +317,42 @@ class BlockDiagonal(Operator):
         # Ranks must meet in the same order, so shared blocks take turns.
         self._concurrent = concurrent and self.domain.ranks.size == 1 and max(sizes) <= LARGEST_SIDE_BY_SIDE
 
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        return self._each([b.apply for b in self.blocks], self.domain, x, self.target)
+    @cached_property
+    def family(self) -> Hashable | None:
+        return BlockDiagonal if any(block.family is not None for block in self.blocks) else None
+
+    def apply_together(self, operators: Sequence[BlockDiagonal], vectors: list[np.ndarray]) -> list[np.ndarray]:
+        if self.family is None or vectors[0].dtype != np.float32:
+            return [operator._in_turn(x) for operator, x in zip(operators, vectors, strict=True)]
+        parts = [part for operator, x in zip(operators, vectors, strict=True) for part in operator.domain.split(x)]
+        apply_in_place([block for operator in operators for block in operator.blocks], parts)
+        results = []
+        for operator in operators:
+            count = len(operator.blocks)
+            results.append(parts[0] if count == 1 else np.concatenate(parts[:count], dtype=np.float32))
+            del parts[:count]
+        return results
 
     def consume(self, x: np.ndarray) -> np.ndarray:
-        reusable = x if self.domain.slices == self.target.slices else None
-        return self._each([b.apply for b in self.blocks], self.domain, x, self.target, reusable)
+        if self.domain.slices == self.target.slices and (self.family is None or x.dtype != np.float32):
+            return self._in_turn(x, x)
+        return self.apply(x)
 
-    def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
-        return self._each([b.apply_adjoint for b in self.blocks], self.target, y, self.domain)
+    def transposed(self) -> Operator:
+        return BlockDiagonal([block.T for block in self.blocks], concurrent=self._concurrent)
 
-    def _each(
-        self, actions: list[Linear], source: ProductSpace, x: np.ndarray, goal: ProductSpace, out: Any = None
-    ) -> np.ndarray:
-        if len(actions) == 1:
-            return actions[0](x)
+    def _in_turn(self, x: np.ndarray, out: Any = None) -> np.ndarray:
+        if len(self.blocks) == 1:
+            return self.blocks[0].apply(x)
         if out is None:
-            out = np.empty(goal.size, x.dtype)
+            out = np.empty_like(x, shape=self.target.size)
 
         def act(index: int) -> None:
-            out[goal.slices[index]] = actions[index](x[source.slices[index]])
+            out[self.target.slices[index]] = self.blocks[index].apply(x[self.domain.slices[index]])
 
-        if self._concurrent and len(actions) >= 2 * thread_count():
+        if self._concurrent and len(self.blocks) >= 2 * thread_count():
             side_by_side([partial(act, index) for index in self._longest_first])
         else:
-            for index in range(len(actions)):
+            for index in range(len(self.blocks)):
                 act(index)
         return out

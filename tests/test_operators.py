@@ -6,13 +6,14 @@ from dense import Dense, dct_basis, degrees, sphere_sky, synthesis, to_alm
 from numpy.testing import assert_allclose
 
 import linsep as ls
-from linsep.operators import threads
-from linsep.operators.base import BlockDiagonal, Diagonal, Operator
+from linsep.operators import batches, threads
+from linsep.operators.base import BlockDiagonal, Diagonal, FromFunctions, FromMatrix, Operator
+from linsep.operators.check import check_operator
 from linsep.operators.harmonic import PerDegree
 from linsep.operators.healpix import Healpix, pixels_holding
 from linsep.operators.patch import Patch
 from linsep.operators.precision import HarmonicPrecision
-from linsep.operators.spaces import ProductSpace
+from linsep.operators.spaces import ProductSpace, Space
 
 
 def assert_matches(operator, matrix):
@@ -168,3 +169,68 @@ def test_the_result_does_not_depend_on_the_threads(restore_threads, monkeypatch)
         ls.set_threads(count)
         results.append(matrix @ np.arange(matrix.shape[0]))
     assert_allclose(*results, rtol=1e-10)
+
+
+class Counted(FromMatrix):
+    """Records how many vectors came in each batch."""
+
+    def __init__(self, matrix, space):
+        super().__init__(matrix, space)
+        self.batches = []
+
+    def apply_many(self, vectors):
+        self.batches.append(len(vectors))
+        return [self.apply(x) for x in vectors]
+
+
+def test_batches_reach_the_innermost_operator_and_fit_the_memory(monkeypatch):
+    rng, space = np.random.default_rng(0), Space("three", 3)
+    matrix = rng.normal(size=(3, 3))
+    inner = Counted(matrix, space)
+    whole = BlockDiagonal([Diagonal(space) + 2 * inner, inner @ Diagonal(space, 3.0)])
+    dense = scipy.linalg.block_diag(np.eye(3) + 2 * matrix, 3 * matrix)
+    vectors = rng.normal(size=(5, 6)).astype(np.float32)
+    assert_allclose(whole.apply_many(list(vectors)), vectors @ dense.T, atol=1e-5)
+    assert inner.batches == [5, 5]
+    assert_allclose(whole.apply_adjoint_many(list(vectors)), vectors @ dense, atol=1e-5)
+    monkeypatch.setattr(batches, "BATCH_BYTES", 3 * 12)
+    inner.batches.clear()
+    assert_allclose(whole.apply_many(list(vectors)), vectors @ dense.T, atol=1e-5)
+    assert inner.batches == [2, 3, 2, 3]
+
+
+@pytest.mark.parametrize("form", [np.asarray, scipy.sparse.csr_array, scipy.sparse.coo_matrix])
+def test_matrices_add_to_operators(form):
+    matrix, identity = np.arange(9.0).reshape(3, 3), Diagonal(Space("three", 3))
+    for total, sign in ((identity + form(matrix), 1), (form(matrix) + identity, 1), (identity - form(matrix), -1)):
+        assert isinstance(total, Operator)
+        assert_matches(total, np.eye(3) + sign * matrix)
+    assert_matches(form(matrix) - identity, matrix - np.eye(3))
+    with pytest.raises(ls.InputError, match=r"shape \(2, 2\)"):
+        identity + form(np.eye(2))
+
+
+@pytest.mark.parametrize(
+    ("forward", "adjoint", "fault"),
+    [
+        (lambda x: x + 1, None, "not linear"),
+        (lambda x: np.roll(x, 1), lambda x: np.roll(x, -1), "not symmetric"),
+        (lambda x: 2 * x, lambda x: 2.01 * x, "wrong adjoint"),
+        (lambda x: x * np.linspace(-0.05, 1, 500), None, "not positive"),
+        (lambda x: np.multiply(x, 2, out=x).copy(), None, "changes its input"),
+        (lambda x: x, None, "returns its input"),
+        (lambda x: x[1:].copy(), None, "returns shape"),
+        (lambda x: x * np.nan, None, "NaN"),
+    ],
+)
+def test_the_check_names_an_operator_and_its_fault(forward, adjoint, fault):
+    space = Space("some", 500)
+    with pytest.raises(ls.InputError, match=f"mine.*{fault}"):
+        check_operator(FromFunctions(space, space, forward, adjoint), name="mine", positive=True)
+
+
+def test_the_check_passes_sound_operators():
+    transform = Healpix(2).synthesis(8, "QU")
+    check_operator(transform)
+    for operator in (transform.T @ transform, np.eye(4), np.zeros((3, 3)), scipy.sparse.diags_array([0.0, 1, 2])):
+        check_operator(operator, positive=True)
