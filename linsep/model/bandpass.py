@@ -7,17 +7,23 @@ from typing import Literal, Self
 import numpy as np
 
 from ..errors import InputError
+from .quantities import in_unit
 from .radiation import cmb_per_rj, mjysr_per_cmb, mjysr_per_rj
 
 Convention = Literal["intensity", "rayleigh-jeans"]
 CONVENTIONS = ("intensity", "rayleigh-jeans")
 
 _QUADRATURE_ERROR = 1e-7
+# Rows are subdivided to these steps in ln ν. The finer resolves a spectral line 10 km/s wide, and holds wherever the
+# transmission is above `_FAINT` of its peak. The coarser keeps the cost of far tails down.
+_FINE_STEP = 3e-5
+_COARSE_STEP = 1e-2
+_FAINT = 1e-3
 
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Bandpass:
-    """Transmission τ at `frequencies` (GHz), in any normalisation.
+    """Transmission τ at `frequencies` (GHz), in any normalisation. It is linear between rows.
 
     `convention` says what τ multiplies: "intensity" (Planck HFI) or "rayleigh-jeans" brightness temperature
     (Planck LFI, WMAP). They differ by ν² and no table says which it follows, so there is no default.
@@ -30,7 +36,8 @@ class Bandpass:
     gain: float = 1.0
 
     def __post_init__(self) -> None:
-        frequencies, transmission = np.asarray(self.frequencies, float), np.asarray(self.transmission, float)
+        frequencies = np.asarray(in_unit(self.frequencies, "GHz", "a bandpass's frequencies"), float)
+        transmission = np.asarray(in_unit(self.transmission, "", "a bandpass's transmission"), float)
         if self.convention not in CONVENTIONS:
             raise InputError(
                 'a bandpass\'s convention is "intensity" (Planck HFI) or "rayleigh-jeans" (Planck LFI, WMAP), '
@@ -56,15 +63,18 @@ class Bandpass:
     @classmethod
     def top_hat(cls, frequency: float, width: float, convention: Convention = "intensity") -> Self:
         """Even transmission over a full `width` in GHz, centred on `frequency`."""
+        frequency = in_unit(frequency, "GHz", "a top hat's frequency")
+        width = in_unit(width, "GHz", "a top hat's width", spectral=False)
         if not 0 < width < 2 * frequency:
             raise InputError(f"a top hat at {frequency} GHz needs a width between 0 and {2 * frequency} GHz.")
-        return cls(frequency + width * np.linspace(-0.5, 0.5, 1001), np.ones(1001), convention)
+        return cls(frequency + width * np.array([-0.5, 0.5]), np.ones(2), convention)
 
     def calibrated(self, frequency: float, mjysr_per_kelvin: float) -> Self:
         """This bandpass, scaled so that its unit factor at `frequency` is a published one, in MJy/sr per K_CMB.
 
         A map converted with that factor then agrees with the model for the CMB and for the foregrounds alike.
         """
+        mjysr_per_kelvin = in_unit(mjysr_per_kelvin, "MJy / (sr K)", "mjysr_per_kelvin")
         if not 0 < mjysr_per_kelvin < np.inf:
             raise InputError(f"mjysr_per_kelvin must be a positive number, not {mjysr_per_kelvin}.")
         return replace(self, gain=self.gain / (self.kelvin_per_mjysr(frequency) * mjysr_per_kelvin))
@@ -72,26 +82,33 @@ class Bandpass:
     def kelvin_per_mjysr(self, frequency: float) -> float:
         """K_CMB per MJy/sr at `frequency`, for a source with constant νI_ν."""
         nodes, weights = self.table_rule
-        return float(weights @ (frequency / nodes / mjysr_per_rj(nodes)))
+        return float(weights @ (in_unit(frequency, "GHz", "a frequency") / nodes / mjysr_per_rj(nodes)))
 
     @cached_property
     def centre(self) -> float:
         """The transmission-weighted mean frequency, GHz."""
-        return float(np.average(self.frequencies, weights=self._areas))
+        nodes, areas = self._areas()
+        return float(np.average(nodes, weights=areas))
 
     def __repr__(self) -> str:
         return f"Bandpass(centre={self.centre:.4g} GHz, {self.frequencies.size} rows, {self.convention})"
 
-    @cached_property
-    def _areas(self) -> np.ndarray:
-        """τ dν by the trapezium rule."""
-        padded = np.pad(self.frequencies, 1, mode="edge")
-        return self.transmission * (padded[2:] - padded[:-2]) / 2
+    def _areas(self) -> tuple[np.ndarray, np.ndarray]:
+        """Nodes ν and their τ dν, by the midpoint rule on equal parts of the interval between each pair of rows."""
+        widths = np.diff(self.frequencies)
+        strength = np.abs(self.transmission) / self.transmission.max()
+        steps = np.where(np.maximum(strength[:-1], strength[1:]) > _FAINT, _FINE_STEP, _COARSE_STEP)
+        counts = np.ceil(widths / (steps * self.frequencies[1:])).astype(int)
+        row = np.repeat(np.arange(widths.size), counts)
+        fraction = (np.arange(row.size) - (np.cumsum(counts) - counts)[row] + 0.5) / counts[row]
+        nodes = self.frequencies[row] + fraction * widths[row]
+        areas = (self.transmission[row] + fraction * np.diff(self.transmission)[row]) * widths[row] / counts[row]
+        return nodes[areas != 0], areas[areas != 0]
 
     @cached_property
     def table_rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Nodes ν and weights w such that Σ w T_RJ(ν) = ∫τ I dν / ∫τ B′ dν, the signal in K_CMB."""
-        nodes, areas = self.frequencies[self._areas != 0], self._areas[self._areas != 0]
+        nodes, areas = self._areas()
         if self.convention == "rayleigh-jeans":
             areas = areas / nodes**2
         return nodes, self.gain * areas * mjysr_per_rj(nodes) / (areas @ mjysr_per_cmb(nodes))
@@ -117,8 +134,9 @@ def rayleigh_jeans_weights(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Nodes ν and weights w such that a spectrum T_RJ gives Σ w T_RJ(ν) in the band, in thermodynamic units.
 
-    A `smooth` spectrum gets a rule of a few nodes; any other, such as one with lines, gets every row of the table.
+    A `smooth` spectrum gets a rule of a few nodes; any other, such as one with lines, gets `table_rule`.
     """
+    frequency = in_unit(frequency, "GHz", "a frequency")
     if not 0 < frequency < np.inf:
         raise InputError(f"a frequency must be a positive number of GHz, not {frequency}.")
     if bandpass is None:

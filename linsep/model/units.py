@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from .bandpass import Bandpass, rayleigh_jeans_weights
+from .quantities import in_unit
 from .radiation import cmb_per_rj, mjysr_per_cmb
 
 __all__ = [
@@ -86,6 +87,7 @@ def microkelvin_per_unit(
     if kind == "K_CMB":
         return 1e6 * scale
     if kind == "MJy/sr" and mjysr_per_kelvin is not None:
+        mjysr_per_kelvin = in_unit(mjysr_per_kelvin, "MJy / (sr K)", "mjysr_per_kelvin")
         if not 0 < mjysr_per_kelvin < np.inf:
             raise InputError(f"mjysr_per_kelvin must be a positive number, not {mjysr_per_kelvin}.")
         return 1e6 * scale / mjysr_per_kelvin
