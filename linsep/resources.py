@@ -1,22 +1,18 @@
 """What a solve will cost, before it starts."""
 
-import platform
 import time
 from dataclasses import dataclass
 from functools import cache
-from pathlib import Path
 
 import numpy as np
-import psutil
 
-from .errors import InputError
 from .operators.healpix import Healpix
+from .operators.memory import GIB, available_memory, require_memory
 from .operators.patch import Patch
 from .operators.threads import thread_count
 from .preconditioners.harmonic.direct import suits_direct
 from .system import HarmonicSystem, System
 
-GIB = 2**30
 # Measured on the benchmark problems.
 VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
@@ -43,17 +39,13 @@ def estimate_resources(system: System) -> Resources:
     masked = _hidden_share(system) > 0
     seconds = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
     seconds *= (1 + PRECONDITIONER_SHARE) * (ITERATIONS_MASKED if masked else ITERATIONS_FULL_SKY)
-    return Resources(_memory(system), _available_memory(system), seconds / system.space.ranks.size)
+    return Resources(_memory(system), available_memory(system.space.ranks), seconds / system.space.ranks.size)
 
 
 def refuse_if_too_large(system: System, limit: float | None) -> None:
     """`limit` is in bytes per rank. By default it is the memory that is free."""
-    needed, available = _memory(system), _available_memory(system) if limit is None else limit
-    if system.space.ranks.max(needed > available):
-        raise InputError(
-            f"the solve needs about {needed / GIB:.3g} GiB more memory per process, but {available / GIB:.3g} GiB is "
-            "available; lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
-        )
+    remedy = "lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
+    require_memory(_memory(system), "the solve", remedy, system.space.ranks, limit)
 
 
 def _hidden_share(system: System) -> float:
@@ -86,20 +78,6 @@ def _special_cases(system: HarmonicSystem) -> int:
         if not all(o.fits_degree(degree) for o in observations)
     )
     return int(size * (4 * dead + 8 * VECTORS_PER_TEMPLATE * sum(len(o.band.templates) for o in observations)))
-
-
-def _available_memory(system: System) -> int:
-    """This rank's share of what is free on its node, within the limit of a container or batch job."""
-    free = psutil.virtual_memory().available
-    membership = Path("/proc/self/cgroup")
-    if membership.exists():
-        group = Path("/sys/fs/cgroup", membership.read_text().rpartition(":")[2].strip().lstrip("/"))
-        limits = (folder / "memory.max" for folder in (group, *group.parents))
-        for limit in (file.read_text().strip() for file in limits if file.exists()):
-            if limit.isdigit():
-                free = min(free, int(limit) - psutil.Process().memory_info().rss)
-    node = platform.node()
-    return max(free, 0) // system.space.ranks.collect(node).count(node)
 
 
 def _seconds_per_band(system: System, band: int) -> float:

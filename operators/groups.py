@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 import platform
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
@@ -68,7 +67,8 @@ class Groups:
     def singly(self) -> Groups:
         """Each rank as a group of its own, for problems that are not spread. It sends no message."""
         groups = object.__new__(Groups)
-        groups.world, groups.within = self.world, ALONE
+        groups.world = self.world
+        groups.within = ALONE
         groups._across = self.within if self.world in _apart else self.world
         return groups
 
@@ -119,12 +119,14 @@ class Groups:
 
     def stream(self, function: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
         """Like `map`, but one item per group at a time, for results too large to keep."""
-        items, step = list(items), self.across.size
+        items = list(items)
+        step = self.across.size
         for start in range(0, len(items), step):
             yield from self._round(function, items[start : start + step])
 
     def _round(self, function: Callable[[Item], Result], items: list[Item]) -> Iterator[Result]:
-        across, mine = self.across, self.mine(len(items))
+        across = self.across
+        mine = self.mine(len(items))
         marks = {across, self.world} - _apart if across.size > 1 else set()
         with self.together():
             _apart.update(marks)
@@ -141,11 +143,8 @@ def _share_cores(ranks: Ranks) -> None:
     """Unless the user has chosen a number of threads, ranks that may run on the same cores divide them."""
     if ranks.size == 1:
         return
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+    cores = threads.usable_cores()
     node = platform.node()
     rivals = sum(other == node and bool(cores & theirs) for other, theirs in ranks.collect((node, cores)))
-    if threads.thread_count() == len(cores) and not any(os.environ.get(name) for name in threads.VARIABLES):
-        from threadpoolctl import threadpool_limits
-
+    if threads.thread_count() == len(cores) and threads.threads_from_environment() is None:
         threads.set_threads(max(1, len(cores) // rivals))
-        threadpool_limits(threads.thread_count())

@@ -25,13 +25,6 @@ LARGEST_COLLECTED = 1 << 12  # entries; longer arrays are reduced a stretch per 
 SPIN = 5e-3  # seconds for which a waiting rank polls without napping: a core that has slept is slow to wake
 PATIENCE = 20.0  # seconds for which a rank that has failed waits to tell the others
 STEPS = ("fail", "exit", "wait", "split", "collect", "exchange", "deal", "broadcast")
-# How Open MPI, MPICH's family and Slurm's srun give a task its number and the number of tasks.
-LAUNCHERS = (
-    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE"),
-    ("PMI_RANK", "PMI_SIZE"),
-    ("MV2_COMM_WORLD_RANK", "MV2_COMM_WORLD_SIZE"),
-    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS"),
-)
 
 
 @dataclass(frozen=True, eq=False)
@@ -52,6 +45,12 @@ class Ranks:
             _abort_on_uncaught_errors()
             comm.Set_attr(_attribute(), _adopt(comm.Dup()))
         return comm.Get_attr(_attribute())
+
+    def __reduce__(self) -> str:
+        """A lone process is the one `ALONE` wherever it is unpickled."""
+        if self.size > 1:
+            raise TypeError("what is spread over MPI ranks cannot be pickled; take its maps or alm instead")
+        return "ALONE"
 
     def split(self, count: int) -> tuple[Ranks, Ranks]:
         """For `count` equal groups of neighbouring ranks: this rank's group, and its counterparts in all the groups."""
@@ -89,7 +88,8 @@ class Ranks:
         if counts[STEPS.index("fail")] and not counts[STEPS.index("exit")]:
             rank, error = next(item for item in enumerate(self.comm.allgather(None)) if item[1] is not None)
             error.add_note(f"This error arose on rank {rank} of {self.size}.")
-            error.from_other_rank, error.known_to = True, [self]
+            error.from_other_rank = True
+            error.known_to = [self]
             raise error
         abort_at_exit(1)
         steps = ", ".join(f"{count} at {name!r}" for name, count in zip(STEPS, counts, strict=True) if count)
@@ -249,15 +249,6 @@ def _attribute() -> int:
     return MPI.Comm.Create_keyval()
 
 
-def launched_as() -> tuple[int, int]:
-    """This process's number and the number of processes, as the launcher states them. It needs no MPI."""
-    for names in LAUNCHERS:
-        number, count = (os.environ.get(name, "") for name in names)
-        if number.isdigit() and count.isdigit():
-            return int(number), int(count)
-    return 0, 1
-
-
 def abort_at_exit(status: int) -> None:
     """Make this process end the whole job when it exits, where it would wait for the others in MPI_Finalize."""
     if "mpi4py.MPI" in sys.modules:
@@ -269,6 +260,7 @@ def abort_at_exit(status: int) -> None:
 
 @cache
 def _abort_on_uncaught_errors() -> None:
+    """Once linsep works on several ranks, one that dies of an error must not leave the others waiting for ever."""
     report = sys.excepthook
 
     def hook(*error: Any) -> None:
@@ -276,7 +268,3 @@ def _abort_on_uncaught_errors() -> None:
         abort_at_exit(1)
 
     sys.excepthook = hook
-
-
-if launched_as()[1] > 1:  # a rank can fail before it has made its first Problem
-    _abort_on_uncaught_errors()

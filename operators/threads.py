@@ -1,13 +1,20 @@
 """How many threads linsep uses, and two ways to keep them busy."""
 
+import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from functools import cache
+from numbers import Integral
 from typing import Any, TypeVar
 
 import ducc0
+from threadpoolctl import ThreadpoolController
+
+from ..errors import InputError
+
+log = logging.getLogger("linsep")
 
 Result = TypeVar("Result")
 
@@ -19,11 +26,26 @@ _task = threading.local()
 
 
 def set_threads(count: int | None = None) -> None:
-    """Use `count` threads from now on. None goes back to the environment's choice, or to every available core."""
+    """Use `count` threads from now on, and hold BLAS to as many.
+
+    None goes back to the environment's choice, or to every available core. Threads beyond the cores that the process
+    is bound to would only take turns, so they are dropped with a warning.
+    """
     global _chosen
-    if count is not None and count < 1:
-        raise ValueError(f"the number of threads must be at least 1, not {count}")
-    _chosen = count or _from_environment()
+    if count is not None and not (isinstance(count, Integral) and count >= 1):
+        raise InputError(f"the number of threads must be a whole number from 1 up, not {count!r}")
+    cores = len(usable_cores())
+    wanted = int(count or threads_from_environment() or cores)
+    if wanted > cores:
+        log.warning(
+            "%d threads were asked for, but this process may run on %d core(s), so it uses no more. A launcher binds "
+            "each task to its cores: see mpiexec's --bind-to none and srun's --cpus-per-task",
+            wanted,
+            cores,
+        )
+    _chosen = min(wanted, cores)
+    for library, own_choice in _blas_libraries():
+        library.set_num_threads(min(_chosen, own_choice))
     # ducc0 reads its variables once, when it makes its pool, and raises on an empty or list-valued OMP_NUM_THREADS.
     before = os.environ.get("DUCC0_NUM_THREADS")
     os.environ["DUCC0_NUM_THREADS"] = str(_chosen)
@@ -43,12 +65,27 @@ def thread_count() -> int:
     return int(getattr(_task, "share", _chosen) or 1)
 
 
-def _from_environment() -> int:
+def threads_from_environment() -> int | None:
+    """The count in the first of `VARIABLES` that holds one."""
     for name in VARIABLES:
         first = os.environ.get(name, "").split(",")[0].strip()
-        if first.isdigit() and int(first) > 0:
+        if first.isdecimal() and int(first) > 0:
             return int(first)
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+    return None
+
+
+def usable_cores() -> set[int]:
+    """The cores that this process may run on."""
+    return os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else set(range(os.cpu_count() or 1))
+
+
+@cache
+def _blas_libraries() -> list[tuple[Any, int]]:
+    """NumPy's and SciPy's BLAS, each with the threads that it had at first, which linsep never raises."""
+    import scipy.linalg  # noqa: F401 (only a library that is loaded can be found)
+
+    libraries = ThreadpoolController().select(user_api="blas").lib_controllers
+    return [(library, library.num_threads or 1) for library in libraries]
 
 
 @cache

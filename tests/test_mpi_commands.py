@@ -81,11 +81,15 @@ def test_asking_for_mpi_where_it_is_missing_says_what_to_install(run_file, monke
 @needs_mpi
 def test_mpi_starts_only_under_a_launcher_and_refuses_one_that_it_does_not_know():
     script = """
-import os, sys
+import os, pty, sys
+hook = sys.excepthook
+os.environ.update(SLURM_PROCID="0", SLURM_STEP_NUM_TASKS="4", SLURM_PTY_PORT="1")
+os.dup2(pty.openpty()[1], 0)
 from linsep.cli.session import session
-with session() as current:
-    assert current.comm is None and "mpi4py" not in sys.modules
-os.environ.update(SLURM_PROCID="0", SLURM_STEP_NUM_TASKS="4")
+with session() as current:  # a shell from srun --pty
+    assert current.comm is None and "mpi4py" not in sys.modules and sys.excepthook is hook
+del os.environ["SLURM_STEP_NUM_TASKS"], os.environ["SLURM_PTY_PORT"]
+os.environ.update(MV2_COMM_WORLD_RANK="0", MV2_COMM_WORLD_SIZE="4")
 with session():
     pass
 """
@@ -93,3 +97,11 @@ with session():
     assert job.returncode == 2, job.stderr
     assert "started as 4 tasks" in job.stderr
     assert "each finds itself alone" in job.stderr
+
+
+def test_a_task_of_a_farm_does_its_own_work(run_file, monkeypatch):
+    monkeypatch.setitem(sys.modules, "mpi4py", None)
+    monkeypatch.setenv("SLURM_PROCID", "2")
+    monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "4")
+    assert "Mixing matrix" in linsep("check", run_file)
+    assert "works alone" not in linsep("check", run_file, "--no-mpi")

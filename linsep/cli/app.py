@@ -26,7 +26,7 @@ Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solv
 Threads = Annotated[int | None, typer.Option(help="Threads per process.  [default: every core]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of all random numbers.  [default: 0]")]
 Groups = Annotated[int | None, typer.Option(help="Under MPI, share independent solves among so many groups of ranks.")]
-Mpi = Annotated[bool, typer.Option("--mpi", help="Use MPI even if the launcher is not recognised.")]
+Mpi = Annotated[bool | None, typer.Option("--mpi/--no-mpi", help="Use MPI or work alone, whatever the launcher.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the library's whole log.")]
 
 
@@ -77,7 +77,7 @@ def init(
 
 
 @app.command()
-def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = False, verbose: Verbose = False) -> None:
+def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = None, verbose: Verbose = False) -> None:
     """Show what a run file means, without solving."""
     from . import commands
 
@@ -95,7 +95,7 @@ def solve(
     maxiter: Maxiter = None,
     threads: Threads = None,
     seed: Seed = None,
-    mpi: Mpi = False,
+    mpi: Mpi = None,
     verbose: Verbose = False,
 ) -> None:
     """Separate the components, and write maps and a report."""
@@ -118,7 +118,7 @@ def sample(
     threads: Threads = None,
     seed: Seed = None,
     groups: Groups = None,
-    mpi: Mpi = False,
+    mpi: Mpi = None,
     verbose: Verbose = False,
 ) -> None:
     """Write posterior draws and error maps."""
@@ -145,7 +145,7 @@ def evidence(
     threads: Threads = None,
     seed: Seed = None,
     groups: Groups = None,
-    mpi: Mpi = False,
+    mpi: Mpi = None,
     verbose: Verbose = False,
 ) -> None:
     """Fit the priors to the data, and separate with them."""
@@ -170,7 +170,7 @@ def indices(
     maxiter: Maxiter = None,
     threads: Threads = None,
     seed: Seed = None,
-    mpi: Mpi = False,
+    mpi: Mpi = None,
     verbose: Verbose = False,
 ) -> None:
     """Fit maps of spectral indices, and separate with them."""

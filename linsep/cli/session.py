@@ -36,9 +36,9 @@ class Session:
 
 
 @contextmanager
-def session(verbose: bool = False, mpi: bool = False) -> Iterator[Session]:
-    """`mpi` starts MPI even where no launcher is recognised."""
-    with launch(_report, required=mpi) as comm, ExitStack() as undo:
+def session(verbose: bool = False, mpi: bool | None = None) -> Iterator[Session]:
+    """`mpi` insists on MPI or forbids it. By default the launcher decides."""
+    with launch(_report, mpi=mpi) as comm, ExitStack() as undo:
         current = Session(Terminal(silent=comm is not None and comm.rank != 0, verbose=verbose), comm)
         log = logging.getLogger("linsep")
         undo.callback(log.setLevel, log.level)
