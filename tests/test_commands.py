@@ -1,6 +1,7 @@
 """The commands, end to end on small skies: their results equal the library's, and their failures leave nothing."""
 
 import errno
+import os
 import re
 import subprocess
 import sys
@@ -218,8 +219,8 @@ def test_a_full_disk_leaves_earlier_results_whole(tmp_path, no_figures, never_so
 def test_no_convergence_leaves_nothing_that_looks_finished(tmp_path, no_figures):
     path = save(tmp_path, sphere_run(tmp_path)[1])
     assert "Not converged" in linsep("solve", path, "--maxiter", 1, status=3)
-    assert [file.name for file in (tmp_path / "run-results").iterdir()] == ["not-converged.html"]
-    linsep("solve", path)
+    assert {file.name for file in (tmp_path / "run-results").iterdir()} == {"not-converged.html", "checkpoint.npz"}
+    assert "after 1 iterations" in linsep("solve", path)
     assert not (tmp_path / "run-results" / "not-converged.html").exists()
 
 
@@ -260,6 +261,8 @@ def test_the_demo_can_be_run_again_and_respects_edits(tmp_path, no_figures, monk
     with (tmp_path / "linsep-demo" / "run.toml").open("a") as file:
         file.write("fwhm = 60\n")
     assert "--overwrite" in linsep("demo", status=2)
+    linsep("demo", "--nside", 8, "--overwrite")
+    assert (tmp_path / "linsep-demo" / "run-edited-1.toml").read_text().endswith("fwhm = 60\n")
     assert [file.name for file in tmp_path.iterdir()] == ["linsep-demo"]
 
 
@@ -268,8 +271,26 @@ def test_files_of_others_are_not_taken_for_earlier_results(tmp_path, no_figures)
     (tmp_path / "results" / "summary.json").write_text('{"files": ["mine.fits"]}')
     (tmp_path / "results" / "mine.fits").write_text("mine")
     assert "may not be the demo's" in linsep("demo", "-o", tmp_path, status=2)
-    linsep("solve", save(tmp_path, sphere_run(tmp_path)[1]), "-o", tmp_path / "results", "--overwrite")
-    assert (tmp_path / "results" / "mine.fits").read_text() == "mine"
+    path = save(tmp_path, sphere_run(tmp_path)[1])
+    assert "is not linsep's" in linsep("solve", path, "-o", tmp_path / "results", "--overwrite", status=2)
+    assert "may not be the demo's" in linsep("demo", "-o", tmp_path, "--overwrite", status=2)
+
+
+def test_a_checkpoint_that_a_command_does_not_use_is_left_alone(tmp_path, no_figures):
+    path = save(tmp_path, sphere_run(tmp_path)[1] | {"solve": {"checkpoint": False}})
+    for name in ("checkpoint.npz", "not-converged.html"):
+        (tmp_path / name).write_text("mine")
+    linsep("solve", path, "-o", tmp_path, "--restart")
+    assert (tmp_path / "checkpoint.npz").read_text() == (tmp_path / "not-converged.html").read_text() == "mine"
+
+
+def test_a_folder_whose_name_is_not_utf8_serves(tmp_path, no_figures):
+    folder = tmp_path / os.fsdecode("données".encode("latin-1"))
+    folder.mkdir()
+    path = save(folder, sphere_run(folder)[1], os.fsdecode(b"\xe9.toml"))
+    linsep("solve", path, "-o", folder / "out")
+    assert summary(folder / "out")["run_file"] == str(path)
+    assert "not UTF-8" in linsep("evidence", path, "-o", tmp_path / "out", status=2)
 
 
 def test_the_module_runs_and_survives_a_narrow_encoding():

@@ -2,6 +2,7 @@
 
 import subprocess
 import sys
+import tomllib
 
 import healpy as hp
 import numpy as np
@@ -45,6 +46,14 @@ def test_a_file_that_only_the_second_rank_reads_ends_the_job_with_one_message(ru
     assert "Rank 1 of 2" in job.stderr
     assert "Traceback" not in job.stderr
     assert not (run_file.parent / "out").exists()
+
+
+@needs_mpi
+def test_a_warning_of_the_second_rank_is_shown_once(run_file):
+    settings = tomllib.loads(run_file.read_text())
+    settings["bands"]["mid"]["unit"] = "mK_CMB"
+    job = mpiexec(2, "-c", MAIN, "check", save(run_file.parent, settings))
+    assert job.stdout.count("although its header says otherwise") == 1, job.stderr
 
 
 @needs_mpi

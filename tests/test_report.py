@@ -8,8 +8,6 @@ import pytest
 from rich.console import Console
 
 from linsep.cli.terminal import Terminal
-from linsep.io.atomic import atomic_write
-from linsep.io.output import OutputFolder, file_stems
 from linsep.report import preview, verdict
 from linsep.solution import ChiSquared
 from linsep.solvers.cg import Progress
@@ -41,34 +39,6 @@ def test_a_preview_is_the_mean_of_the_observed_pixels(monkeypatch):
 )
 def test_the_verdict_on_chi_squared(value, count, unknowns, level):
     assert verdict.judge_bands({"band": ChiSquared(value, count)}, unknowns).level == level
-
-
-def test_file_stems_are_distinct_and_harmless():
-    stems = file_stems(["a b", "a/b", "A_B", "a_b-2", "..", "", "-rf", "poussière", "poussie\u0300re", "é" * 300])
-    assert list(stems.values())[:-1] == [
-        *("a_b", "a_b-2", "A_B-3", "a_b-2-2", "unnamed", "unnamed-2", "rf", "poussière", "poussière-2")
-    ]
-    assert len(stems["é" * 300].encode()) < 200
-
-
-def test_a_failed_atomic_write_changes_nothing(tmp_path):
-    (tmp_path / "file").write_text("old")
-    with pytest.raises(OSError, match="full"), atomic_write(tmp_path / "file") as stream:
-        stream.write(b"new")
-        raise OSError("full")
-    assert [(file.name, file.read_text()) for file in tmp_path.iterdir()] == [("file", "old")]
-
-
-def test_two_runs_into_one_folder_both_survive(tmp_path):
-    first, second = (OutputFolder(tmp_path, ["map"]) for _ in range(2))
-    first.stage("map").write_text("first")
-    second.stage("map").write_text("second")
-    first.publish({})
-    with pytest.raises(ValueError, match="This run's are in"):
-        second.publish({})
-    second.discard()
-    assert sorted(file.read_text() for file in tmp_path.rglob("map")) == ["first", "second"]
-    assert (tmp_path / "map").read_text() == "first"
 
 
 def test_the_bar_on_a_terminal_is_logarithmic_in_the_error():

@@ -49,7 +49,7 @@ def demo(
     nside: Annotated[int, typer.Option(min=8, max=512, help="The resolution of the sky.")] = 64,
     seed: Annotated[int, typer.Option(min=0, help="Which sky is drawn.")] = 0,
     output: Annotated[Path, typer.Option("--output", "-o", help="The folder for everything.")] = Path("linsep-demo"),
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an edited run.toml, or other files.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Set an edited run.toml aside.")] = False,
     threads: Threads = None,
 ) -> None:
     """Simulate a masked nine-band sky and separate it."""

@@ -31,7 +31,7 @@ def solve(job: Job) -> Path:
     results = Results(job, "solve")
     with results.pending():
         problem = with_learnt_spectra(job, results)
-        with job.terminal.task("Solving") as task:
+        with job.task("Solving") as task:
             solution = problem.solve(progress=task.solver, **_solve_options(job, results))
         results.finish(solution)
     return results.path
@@ -49,12 +49,12 @@ def sample(job: Job, count: int | None) -> None:
     examples = Section("A draw", "One sky that agrees with the data and the priors, with full power under the mask.")
     with results.pending(extra_maps=1 + len(kinds)):
         problem, solve_options = with_learnt_spectra(job, results), _solve_options(job, results)
-        with job.terminal.task("Solving for the mean") as task:
+        with job.task("Solving for the mean") as task:
             progress = [task.solver]
             draws = problem.sample(
                 options.count, job.settings.solve.seed, progress=lambda state: progress[0](state), **solve_options
             )
-        with job.terminal.task("Drawing") as task:
+        with job.task("Drawing") as task:
             progress[0] = lambda state: None
 
             def keep(index: int, draw: Solution) -> None:
@@ -84,7 +84,7 @@ def indices(job: Job, names: list[str] | None, method: str | None) -> None:
     section = Section("Spectral indices", "The index β of each fitted component. The other results use these maps.")
     with results.pending(extra_maps=3):
         problem = with_learnt_spectra(job, results)
-        with job.terminal.task("Fitting the indices") as task:
+        with job.task("Fitting the indices") as task:
             fit = problem.fit_indices(
                 options.fit,
                 seed=solve.seed,
@@ -136,7 +136,4 @@ def indices(job: Job, names: list[str] | None, method: str | None) -> None:
 
 def _solve_options(job: Job, results: Results) -> dict[str, Any]:
     solve = job.settings.solve
-    options: dict[str, Any] = {"tol": solve.tol, "maxiter": solve.maxiter, "method": solve.method}
-    if solve.checkpoint:
-        options |= {"checkpoint": results.checkpoint, "checkpoint_interval": solve.checkpoint_interval}
-    return options
+    return {"tol": solve.tol, "maxiter": solve.maxiter, "method": solve.method} | results.destination.checkpoint()

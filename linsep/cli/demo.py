@@ -2,6 +2,7 @@
 
 import zlib
 from dataclasses import replace
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -26,6 +27,7 @@ from .terminal import Terminal
 
 # The model sky has the faint low-frequency foregrounds of high latitudes, which would make a dull picture.
 _BRIGHTENING = {"synchrotron": 30, "freefree": 20}
+_SIGNATURE = b"# Written by `linsep demo`"
 _GALACTIC = {"COORDSYS": ("G", ""), "CREATOR": ("linsep demo", "a simulation")}
 
 
@@ -35,15 +37,7 @@ def run_demo(
     run_file = folder / "run.toml"
     if nside & (nside - 1):
         raise InputError(f"the demo's nside must be a power of two, not {nside}.")
-    if run_file.exists() and not overwrite and not _is_unchanged(run_file.read_bytes()):
-        raise InputError(
-            f"{run_file} is not as the demo left it. `linsep solve {run_file} --overwrite` runs your version, "
-            "and `linsep demo --overwrite` starts afresh."
-        )
-    if not run_file.exists() and not overwrite:
-        for name in ("sky", "results", "demo.png"):
-            if (folder / name).exists():
-                raise InputError(f"{folder / name} exists, and may not be the demo's. Use --overwrite or --output.")
+    _make_room(terminal, run_file, overwrite)
     with terminal.task(f"Simulating nine Planck-like bands at nside {nside} in {folder}"):
         sky = _simulate(nside, seed, polarized)
         _write_inputs(sky, folder / "sky", nside, seed)
@@ -54,6 +48,25 @@ def run_demo(
     terminal.table(_compare(sky, results, folder / "demo.png"))
     terminal.say(f"\n{folder / 'demo.png'} shows truth, estimate and difference.")
     terminal.say(f"Next, try `linsep check`, `linsep sample` or `linsep evidence` on {run_file}.")
+
+
+def _make_room(terminal: Terminal, run_file: Path, overwrite: bool) -> None:
+    """Refuse a folder whose files are not the demo's, and keep a run file that was edited."""
+    folder = run_file.parent
+    text = run_file.read_bytes() if run_file.is_file() else b""
+    if not text.startswith(_SIGNATURE):
+        for file in (run_file, folder / "demo.png", *([] if overwrite else [folder / "sky", folder / "results"])):
+            if file.exists():
+                raise InputError(f"{file} exists, and may not be the demo's. Move it away, or use --output.")
+    elif not _is_unchanged(text):
+        if not overwrite:
+            raise InputError(
+                f"{run_file} is not as the demo left it. `linsep solve {run_file} --overwrite` runs your version, "
+                "and `linsep demo --overwrite` sets it aside and starts afresh."
+            )
+        kept = next(file for number in count(1) if not (file := folder / f"run-edited-{number}.toml").exists())
+        kept.write_bytes(text)
+        terminal.say(f"Your edited run file is kept as {kept}.")
 
 
 def _simulate(nside: int, seed: int, polarized: bool) -> Sky:
@@ -68,7 +81,7 @@ def _simulate(nside: int, seed: int, polarized: bool) -> Sky:
 
 def _signed(text: bytes) -> bytes:
     """The run file under a line that lets a later demo tell whether anyone has edited it."""
-    return b"# Written by `linsep demo` (checksum %08x). Edit it freely.\n" % zlib.crc32(text) + text
+    return _SIGNATURE + b" (checksum %08x). Edit it freely.\n" % zlib.crc32(text) + text
 
 
 def _is_unchanged(text: bytes) -> bool:
@@ -106,7 +119,7 @@ def _write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
             write_map(truth, sky.map(component.name), unit=component.unit, cards=_GALACTIC)
         folder.publish({"nside": nside, "seed": seed})
     finally:
-        folder.discard()
+        folder.close()
 
 
 def _run_file_text(sky: Sky, nside: int) -> str:

@@ -32,7 +32,7 @@ def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_ev
     with results.pending():
         fit = _maximize(job, results, wanted, options.noise)
         if options.log_evidence:
-            with job.terminal.task("Estimating ln Z"):
+            with job.task("Estimating ln Z"):
                 value = fit.problem.log_evidence(seed=job.settings.solve.seed)
             results.summary["evidence"] |= {"log_evidence": value.value, "log_evidence_error": value.error}
             detail = "It compares models of the same data that leave the same modes free."
@@ -67,9 +67,7 @@ def _what_to_fit(job: Job, choices: list[str] | None) -> dict[str, Any]:
 
 def _maximize(job: Job, results: Results, wanted: dict[str, Any], noise: bool | list[str]) -> EvidenceFit:
     solve = job.settings.solve
-    with job.terminal.task(
-        f"Fitting {listed([*wanted, *['the noise'] * bool(noise)] or ['nothing'])} by evidence"
-    ) as task:
+    with job.task(f"Fitting {listed([*wanted, *['the noise'] * bool(noise)] or ['nothing'])} by evidence") as task:
         fit = job.problem.maximize_evidence(
             seed=solve.seed,
             fit=wanted,

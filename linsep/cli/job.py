@@ -1,22 +1,28 @@
 """A run file turned into a Problem: the start that `check`, `solve`, `sample`, `evidence` and `indices` share."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+from ..errors import InputError
 from ..io import assemble
 from ..io.files import naming
-from ..io.runfile import read_run_file
+from ..io.runfile import path_from, read_run_file
 from ..model.band import Band
 from ..operators.groups import Groups
+from ..operators.memory import GIB, require_memory
 from ..operators.threads import set_threads, thread_count
 from ..problem import Problem
 from ..report import tables
 from ..report.tables import Table
-from ..resources import GIB
 from ..system.shares import read_in_turn
 from .session import Session
+from .terminal import Task
+
+_BYTES_PER_OUTPUT_PIXEL = 28
 
 
 @dataclass(frozen=True)
@@ -43,9 +49,16 @@ class Job:
         if solve.threads is not None:
             set_threads(solve.threads)
 
+    @contextmanager
+    def task(self, title: str) -> Iterator[Task]:
+        """A step that all ranks take, with its progress bar. The leader then shows what the others warned of."""
+        with self.terminal.task(title) as task:
+            yield task
+        self.session.share_warnings()
+
     @cached_property
     def problem(self) -> Problem:
-        with self.terminal.task("Reading the bands") as task:
+        with self.task("Reading the bands") as task:
 
             def read(index: int, name: str) -> Band:
                 task.update(name, index / len(self._readers))
@@ -82,7 +95,29 @@ class Job:
         system, options = self.problem.system, self.settings.output
         if any(options.resolution.values()):
             with naming("[output]"):
+                if options.nside:
+                    rows = max(len(component.stokes or "I") for component in self.problem.components)
+                    needed = _BYTES_PER_OUTPUT_PIXEL * (3 if rows > 1 else 1) * 12 * options.nside**2
+                    limit = self.settings.solve.memory_limit
+                    require_memory(
+                        needed,
+                        f"a map of nside {options.nside}",
+                        "lower `nside`",
+                        self.session.ranks,
+                        limit and limit * GIB,
+                    )
                 system.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
+
+    def require_nameable_inputs(self, folder: Path) -> None:
+        """A run file in `folder` must be able to name the inputs, and TOML can hold only UTF-8."""
+        for file in self.run.located.values():
+            try:
+                path_from(folder, file).encode()
+            except UnicodeEncodeError:
+                raise InputError(
+                    f"the way from {folder} to {file} is not UTF-8 text, so fitted.toml could not name that file. "
+                    "Rename its folder, or put the results inside it with --output."
+                ) from None
 
     def announce_cost(self) -> None:
         problem, comm = self.problem, self.session.comm

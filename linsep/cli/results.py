@@ -3,7 +3,6 @@
 Reading a result is collective under MPI, so every rank runs this code, and only the leader keeps anything.
 """
 
-import time
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -11,10 +10,9 @@ from typing import Any
 import numpy as np
 
 from .. import __version__
-from ..errors import ConvergenceError, InputError
+from ..errors import ConvergenceError
 from ..io import fits_output
 from ..io.assemble import band_source
-from ..io.atomic import atomic_write
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder
 from ..model.band import STOKES_BY_ROWS
@@ -25,12 +23,12 @@ from ..report.page import Section
 from ..report.preview import Power, preview
 from ..report.verdict import Finding
 from ..solution import Solution
+from .destination import Destination
 from .job import Job, duration
 from .record import Record
 
-REPORT, FAILURE_REPORT, CHECKPOINT = "report.html", "not-converged.html", "checkpoint.npz"
+REPORT = "report.html"
 FITTED = "fitted.toml"
-_SHORT_RUN = 30.0  # seconds of work that are not worth a checkpoint, which would only stand in the way of an edit
 
 
 class Results:
@@ -47,8 +45,8 @@ class Results:
 
     def __init__(self, job: Job, command: str, kinds: Iterable[str] = (), fits_priors: bool = False) -> None:
         self.job, self.command, self.terminal = job, command, job.terminal
-        self.path = job.request.output or job.run.output / ("" if command == "solve" else command)
-        self.checkpoint = self.path / CHECKPOINT
+        self.destination = Destination(job, command)
+        self.path = self.destination.path
         self.sections: list[Section] = []
         self.findings: list[Finding] = []
         self.summary: dict[str, Any] = {}
@@ -59,9 +57,11 @@ class Results:
         names += [f"{stem}_residual.fits" for stem in self._record.band_stems.values()]
         if fits_priors or job.learnt:
             names += [FITTED, *map(self.spectrum_file, self._record.stems)]
-        self.folder: OutputFolder | None = None
-        if job.session.leader:
-            self.folder = OutputFolder(self.path, names, inputs=job.run.inputs, overwrite=job.request.overwrite)
+        self._names = names
+
+    @property
+    def folder(self) -> OutputFolder | None:
+        return self.destination.folder
 
     def spectrum_file(self, name: str) -> str:
         return f"{self._record.stems[name]}_spectrum.txt"
@@ -72,32 +72,21 @@ class Results:
 
         `extra_maps` is how many maps the command writes for each component, beyond those of a solve.
         """
-        began, resumed = time.monotonic(), self.checkpoint.exists() and not self.job.request.restart
-        try:
-            if self.job.request.restart and self.folder is not None:
-                self.checkpoint.unlink(missing_ok=True)
-            self.job.session.ranks.collect(None)  # no rank looks for a checkpoint before that one is gone
+        with self.destination.open(self._names):
+            size = self._size(extra_maps)
             if self.folder is not None:
-                self.folder.reserve(self._size(extra_maps))
+                self.folder.reserve(size)
+            if FITTED in self._names:
+                self.job.require_nameable_inputs(self.path)
             self.job.try_output_options()
             self.job.announce_cost()
-            yield
-        except BaseException as error:
-            if isinstance(error, ConvergenceError) and isinstance(error.last, Solution) and self.folder is not None:
-                self._report_failure(error)
-            is_short = time.monotonic() - began < min(_SHORT_RUN, self.job.settings.solve.checkpoint_interval)
-            if is_short and not resumed and self.folder is not None:
-                self.checkpoint.unlink(missing_ok=True)
-            if isinstance(error, OSError):
-                error.add_note(f"No results were written, and any earlier ones in {self.path} are whole.")
-            if isinstance(error, KeyboardInterrupt | OSError | ConvergenceError) and self.checkpoint.exists():
-                error.add_note(f"The same command resumes from {self.checkpoint}.")
-            if isinstance(error, InputError) and str(self.checkpoint) in str(error):
-                error.add_note("--restart discards it.")
-            raise
-        finally:
-            if self.folder is not None:
-                self.folder.discard()
+            try:
+                yield
+            except ConvergenceError as error:
+                if isinstance(error.last, Solution):
+                    finding = Finding("bad", "The solve did not converge.", f"No results were written: {error}.")
+                    self.destination.leave_failure_report(self._page([finding], [_convergence(error.last)]), error)
+                raise
 
     def component_map(
         self,
@@ -146,6 +135,7 @@ class Results:
                 residuals.tables.append(tables.rank_table(solution.rank))
             fit = verdict.judge_bands(fits, solution.system.space.whole_size)
             findings = [fit, *cautions, *self.findings, *_convergence_findings(solution)]
+            self.job.session.share_warnings()
             model = Section("Model", tables=self.job.model_tables(solution.problem), listing=self.job.run.text)
             summary = self._record.summary(solution, errors, findings) | self.summary
             if self.folder is None:
@@ -154,10 +144,8 @@ class Results:
             warned = "; ".join(self.terminal.warnings)
             warnings = [Finding("caution", "Warnings:", f"{warned}.")] if warned else []
             sections = [*self.sections, maps, residuals, spectra, _convergence(solution), model]
-            self.folder.stage(REPORT).write_text(self._page([*findings, *warnings], sections), encoding="utf-8")
+            self.folder.stage(REPORT).write_bytes(self._page([*findings, *warnings], sections))
             files = self.folder.publish(summary)
-        for outdated in (self.checkpoint, self.path / FAILURE_REPORT):
-            outdated.unlink(missing_ok=True)
         for table in [*residuals.tables, *(table for section in self.sections for table in section.tables)]:
             self.terminal.table(table)
         self.terminal.say()
@@ -261,17 +249,11 @@ class Results:
         wanted = self._options.amplitude_errors
         return any(band.templates for band in solution.problem.bands) if wanted is None else wanted
 
-    def _page(self, findings: list[Finding], sections: list[Section]) -> str:
+    def _page(self, findings: list[Finding], sections: list[Section]) -> bytes:
         run = self.job.run
         date = self._record.date.replace("T", " ")
         subtitle = f"linsep {self.command} {run.path.name} · version {__version__} · {date} UTC"
         return page.render(run.settings.title or run.path.name, subtitle, findings, sections)
-
-    def _report_failure(self, error: ConvergenceError) -> None:
-        finding = Finding("bad", "The solve did not converge.", f"No results were written: {error}.")
-        with atomic_write(self.path / FAILURE_REPORT) as stream:
-            stream.write(self._page([finding], [_convergence(error.last)]).encode())
-        error.add_note(f"{self.path / FAILURE_REPORT} shows how the error fell.")
 
     def _size(self, extra_maps: int) -> int:
         """About how many bytes the results take."""

@@ -34,6 +34,12 @@ class Session:
     def leader(self) -> bool:
         return self.ranks.rank == 0
 
+    def share_warnings(self) -> None:
+        """Let the leader show, once, what only other ranks have warned of. It is collective."""
+        for warnings in self.ranks.collect(self.terminal.warnings):
+            for message in warnings:
+                self.terminal.warn(message)
+
 
 @contextmanager
 def session(verbose: bool = False, mpi: bool | None = None) -> Iterator[Session]:
@@ -52,7 +58,7 @@ def session(verbose: bool = False, mpi: bool | None = None) -> Iterator[Session]
             yield current
         except KeyboardInterrupt as stop:
             if current.leader:
-                _show("Interrupted", "no results were written.", stop)
+                _show("Interrupted", "the results on disk are whole, and unfinished ones were not written.", stop)
             raise SystemExit(INTERRUPTED) from None
 
 

@@ -42,7 +42,11 @@ class Terminal(logging.Handler):
         message = record.getMessage()
         if record.levelno < logging.WARNING:
             self.say(message, "dim")
-        elif message not in self.warnings:
+        else:
+            self.warn(message)
+
+    def warn(self, message: str) -> None:
+        if message not in self.warnings:
             self.warnings.append(message)
             self.say(f"Warning: {message}", "yellow")
 
@@ -84,7 +88,8 @@ class Task:
     """The callbacks that move one progress bar."""
 
     def __init__(self, terminal: Terminal, bar: progress.Progress | None) -> None:
-        self._terminal, self._bar = terminal, bar
+        self._terminal = terminal
+        self._bar = bar
         self._logged_at = time.monotonic()
         self._first_error = self._logged_error = math.inf
 

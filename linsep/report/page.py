@@ -3,6 +3,7 @@
 import base64
 import io
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import jinja2
@@ -12,6 +13,8 @@ from .verdict import Finding
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
+
+_SIGNATURE = b'<meta name="generator" content="linsep">'
 
 
 @dataclass
@@ -30,9 +33,17 @@ class Section:
         self.figures.append((caption, base64.b64encode(image.getvalue()).decode("ascii")))
 
 
-def render(title: str, subtitle: str, findings: list[Finding], sections: list[Section]) -> str:
-    """The page. Every piece of text is escaped."""
+def render(title: str, subtitle: str, findings: list[Finding], sections: list[Section]) -> bytes:
+    """The page, in UTF-8. Every piece of text is escaped."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("linsep", "report"), autoescape=True, trim_blocks=True)
     filled = [section for section in sections if section.tables or section.figures or section.listing]
     page = environment.get_template("page.jinja")
-    return page.render(title=title, subtitle=subtitle, findings=findings, sections=filled)
+    return page.render(title=title, subtitle=subtitle, findings=findings, sections=filled).encode(errors="replace")
+
+
+def is_report(file: Path) -> bool:
+    """Whether `file` is a page that `render` made."""
+    if not file.is_file():
+        return False
+    with file.open("rb") as stream:
+        return _SIGNATURE in stream.read(1024)
