@@ -14,6 +14,7 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from ..errors import InputError
 from . import kernels
 from .batches import apply_in_place, memory_batches
+from .device import CPU
 from .spaces import ProductSpace, Space
 from .threads import side_by_side, thread_count
 
@@ -315,7 +316,8 @@ class BlockDiagonal(Joint):
         sizes = [max(block.shape) for block in blocks]
         self._longest_first = np.argsort(sizes, kind="stable")[::-1]
         # Ranks must meet in the same order, so shared blocks take turns.
-        self._concurrent = concurrent and self.domain.ranks.size == 1 and max(sizes) <= LARGEST_SIDE_BY_SIDE
+        alone = self.domain.ranks.size == 1 and self.domain.ranks.device is CPU
+        self._concurrent = concurrent and alone and max(sizes) <= LARGEST_SIDE_BY_SIDE
 
     @cached_property
     def family(self) -> Hashable | None:

@@ -65,7 +65,8 @@ class Sphere(Geometry):
             if self.pixels.size:
                 active[self.rings] = np.logical_or.reduceat(np.atleast_2d(needed), self.ring_starts, axis=1).any(0)
             active = self.ranks.max(active)
-        return SphericalSynthesis(self, int(lmax), stokes, active)
+        on_device = self.ranks.device.synthesis(self, int(lmax), stokes, active)
+        return on_device or SphericalSynthesis(self, int(lmax), stokes, active)
 
     def ring_quadrature(self, lmax: int) -> np.ndarray:
         """Weights, equal along each ring and near the pixel area, that integrate every m = 0 mode up to `lmax`."""

@@ -154,6 +154,7 @@ def test_precision_with_correlated_dead_and_free_modes():
     ],
 )
 def test_threads_follow_the_environment(restore_threads, monkeypatch, variables, count):
+    monkeypatch.setattr(threads, "usable_cores", lambda: set(range(8)))
     for name in threads.VARIABLES:
         monkeypatch.delenv(name, raising=False)
     for name, value in variables.items():
@@ -163,6 +164,7 @@ def test_threads_follow_the_environment(restore_threads, monkeypatch, variables,
 
 
 def test_the_result_does_not_depend_on_the_threads(restore_threads, monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: set(range(8)))
     monkeypatch.setattr(threads, "SMALLEST_SPLIT", 10)
     matrix, results = ls.Problem(*sphere_sky()).system.matrix, []
     for count in (1, 3):

@@ -2,10 +2,13 @@
 
 from collections.abc import Sequence
 
+import numpy as np
+
 from ..errors import InputError
 from ..model.band import Band
 from ..operators.geometry import Geometry
 from ..operators.healpix import LARGEST_NSIDE, Healpix, nside_of
+from ..operators.memory import require_memory
 from ..operators.patch import Patch
 from ..operators.ranks import Ranks
 
@@ -15,6 +18,8 @@ def geometries(bands: Sequence[Band], ranks: Ranks, padding: int) -> list[Geomet
     _check_alike(bands)
     first = bands[0]
     if first.pixel_size is not None:
+        padded = np.prod(np.add(first.shape, 2.0 * padding))
+        require_memory(padded * (64 + 40 * len(bands)), f"a patch with a margin of {padding} pixels", "lower `padding`")
         return [Patch(first.shape, first.pixel_size, padding)] * len(bands)
     nsides = [band_nside(band) for band in bands]
     grids = {nside: Healpix(nside, ranks) for nside in sorted(set(nsides))}
