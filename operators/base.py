@@ -59,6 +59,10 @@ class Operator(LinearOperator):
         """Each of the `operators`, which are all of this one's family, applied to its own vector."""
         return self.apply_many(vectors)
 
+    def stacked(self, blocks: Sequence[Operator]) -> Operator | None:
+        """A faster form of the block diagonal of `blocks`, of which this is the first, if there is one."""
+        return None
+
     def consume(self, x: np.ndarray) -> np.ndarray:
         """Like `apply`, but free to overwrite `x`."""
         return self.apply(x)
@@ -323,14 +327,21 @@ class BlockDiagonal(Joint):
     def family(self) -> Hashable | None:
         return BlockDiagonal if any(block.family is not None for block in self.blocks) else None
 
+    @cached_property
+    def _in_step(self) -> Sequence[Operator]:
+        stacked = self.blocks[0].stacked(self.blocks)
+        return self.blocks if stacked is None else [stacked]
+
     def apply_together(self, operators: Sequence[BlockDiagonal], vectors: list[np.ndarray]) -> list[np.ndarray]:
         if self.family is None or vectors[0].dtype != np.float32:
             return [operator._in_turn(x) for operator, x in zip(operators, vectors, strict=True)]
-        parts = [part for operator, x in zip(operators, vectors, strict=True) for part in operator.domain.split(x)]
-        apply_in_place([block for operator in operators for block in operator.blocks], parts)
+        parts = []
+        for operator, x in zip(operators, vectors, strict=True):
+            parts += [x] if len(operator._in_step) == 1 else operator.domain.split(x)
+        apply_in_place([block for operator in operators for block in operator._in_step], parts)
         results = []
         for operator in operators:
-            count = len(operator.blocks)
+            count = len(operator._in_step)
             results.append(parts[0] if count == 1 else np.concatenate(parts[:count], dtype=np.float32))
             del parts[:count]
         return results

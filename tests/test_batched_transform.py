@@ -1,0 +1,94 @@
+"""The single-precision transform against ducc0's. Under mpiexec, this file runs one of its comparisons on the ranks."""
+
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+from mpi_jobs import mpiexec, needs_mpi
+
+import linsep as ls
+from linsep.operators import batched_tables, synthesis, threads
+from linsep.operators.base import BlockDiagonal, apply_each
+from linsep.operators.gauss_legendre import GaussLegendre
+from linsep.operators.healpix import Healpix
+from linsep.operators.ranks import Ranks
+
+
+def assert_like_exact(transforms, seed=0, tolerance=3e-6):
+    """All the transforms in one batch, in both directions."""
+    rng = np.random.default_rng(seed)
+    assert all(transform.family for transform in transforms)
+    for operators in (transforms, [transform.T for transform in transforms]):
+        vectors = [operator.domain.normal(rng).astype(np.float32) for operator in operators]
+        for operator, x, found in zip(operators, vectors, apply_each(operators, vectors), strict=True):
+            exact = operator.apply(x.astype(np.float64))
+            assert found.dtype == np.float32
+            assert operator.target.dot(found - exact, found - exact) <= tolerance**2 * operator.target.dot(exact, exact)
+
+
+def mixed_batch(grid):
+    """Spins, band limits and needed rings that all differ."""
+    theta = grid.per_pixel(grid.theta)
+    return [
+        grid.synthesis(grid.lmax),
+        grid.synthesis(grid.lmax // 2 + 1, "QU"),
+        grid.synthesis(0),
+        grid.synthesis(2, "QU", theta > 1),
+        grid.synthesis(2 * grid.lmax // 3, "I", (theta < 0.3) | (abs(theta - 2) < 0.2)),
+        grid.synthesis(grid.lmax - 1, "QU", theta > 2.5),
+    ]
+
+
+@pytest.mark.parametrize(
+    "grid", [Healpix(1), Healpix(7), Healpix(45), Healpix(128), GaussLegendre(149), GaussLegendre(290)], ids=repr
+)
+def test_a_mixed_batch_agrees_with_the_exact_transform(grid, monkeypatch):
+    monkeypatch.setattr(synthesis, "FEWEST_RINGS", 0)
+    assert_like_exact(mixed_batch(grid) if grid.lmax > 2 else [grid.synthesis(2), grid.synthesis(9, "QU")])
+
+
+def test_multipoles_far_beyond_the_grid_fold_and_do_not_underflow():
+    assert_like_exact([Healpix(64).synthesis(600)])
+    assert Healpix(32).synthesis(3000).family is None
+
+
+def test_blocks_of_one_vector_share_one_recurrence(monkeypatch):
+    batches = []
+    monkeypatch.setattr(synthesis, "transform_together", lambda _, channels, adjoint: batches.append(len(channels)))
+    transforms = [Healpix(32).synthesis(lmax, stokes) for lmax, stokes in ((40, "I"), (64, "IQU"), (50, "I"))]
+    normal = BlockDiagonal([transform.T @ transform for transform in transforms])
+    with np.errstate(all="ignore"):
+        normal.apply_many([np.zeros(normal.domain.size, np.float32)] * 2)
+    assert batches == [10, 10]
+    assert BlockDiagonal(transforms).apply(np.zeros(normal.domain.size, np.float32)).size == 5 * 12 * 32**2
+    assert batches[2:] == [5]
+
+
+def test_threads_share_a_batch(restore_threads, monkeypatch):
+    monkeypatch.setattr(threads, "usable_cores", lambda: set(range(8)))
+    monkeypatch.setattr(batched_tables, "SMALLEST_SHARED", 1)
+    ls.set_threads(3)
+    assert_like_exact(mixed_batch(Healpix(80)))
+
+
+@needs_mpi
+def test_ranks_share_a_batch():
+    job = mpiexec(3, __file__)
+    assert job.returncode == 0, job.stderr
+
+
+@pytest.mark.skipif(
+    "LINSEP_TEST_NARROW" not in os.environ, reason="compiles every kernel again; set LINSEP_TEST_NARROW"
+)
+def test_a_processor_with_narrow_registers(tmp_path):
+    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    subprocess.run([sys.executable, __file__], env=environment, check=True)
+
+
+if __name__ == "__main__":
+    from mpi4py import MPI
+
+    for nside in (27, 200):
+        assert_like_exact(mixed_batch(Healpix(nside, Ranks.of(MPI.COMM_WORLD))))
