@@ -17,16 +17,15 @@ class Columns(Operator):
         self.columns = list(columns)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        total = self.target.zeros()
+        total = np.zeros_like(x, np.float64, shape=self.target.size)
         self.add_to(total, x)
         return total
 
     def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
-        for column, amplitude in zip(self.columns, x, strict=True):
-            kernels.combine(total, 1, column, amplitude)
+        kernels.add_columns(total, self.columns, x)
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
-        return self.target.dots((column, y) for column in self.columns)
+        return self.target.ranks.sum(kernels.project(y, self.columns))
 
 
 class UnitColumns(Operator):
@@ -40,11 +39,11 @@ class UnitColumns(Operator):
         self._own = slice(first, first + entries.size)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        vector = self.target.zeros()
-        vector[self.entries] = x[self._own]
+        vector = np.zeros_like(x, np.float64, shape=self.target.size)
+        vector[kernels.beside(x, self.entries)] = x[self._own]
         return vector
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
-        amplitudes = np.zeros(self.domain.size)
-        amplitudes[self._own] = y[self.entries]
+        amplitudes = np.zeros_like(y, np.float64, shape=self.domain.size)
+        amplitudes[self._own] = y[kernels.beside(y, self.entries)]
         return self.target.ranks.sum(amplitudes)

@@ -1,7 +1,7 @@
 """Harmonic coefficients as real vectors, and operators that act on each multipole alone."""
 
-from functools import cached_property
-from typing import Any
+from functools import cached_property, singledispatch
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -22,7 +22,8 @@ class HarmonicSpace(Space):
     """
 
     def __init__(self, label: str, ell: np.ndarray, highest_order: int, ranks: Ranks = ALONE) -> None:
-        self.ell, self.degrees = ell, len(ell)
+        self.ell = ell
+        self.degrees = len(ell)
         every = np.arange(highest_order + 1)
         lengths = (self.degrees - every) * np.where(every == 0, 1, 2)
         mine = slice(ranks.rank, None, ranks.size)
@@ -46,6 +47,27 @@ class HarmonicSpace(Space):
         return self.sum_by_degree(a * (a if b is None else b)) / self.multiplicity
 
 
+class Runs(NamedTuple):
+    """A `PerDegree` as its loops read it. A *run* holds the entries of one field and one order m.
+
+    Attributes:
+        table: (goal, source, degree).
+        ends: (goal, source): the degree from which the table is zero, so that no work goes into dead multipoles.
+        orders: Those of this rank.
+        schedule: The orders' indices, long and short runs in turn, so that equal ranges are equal work.
+        source_starts, goal_starts: (field, index of the order): where each run starts in its vector.
+        goal_degrees: How many degrees each goal has.
+    """
+
+    table: np.ndarray
+    ends: np.ndarray
+    orders: np.ndarray
+    schedule: np.ndarray
+    source_starts: np.ndarray
+    goal_starts: np.ndarray
+    goal_degrees: np.ndarray
+
+
 class PerDegree(Operator):
     """One small matrix per degree, between stacks of harmonic fields: mixing, beams, C⁻¹ and the like.
 
@@ -61,27 +83,20 @@ class PerDegree(Operator):
             blocks = blocks[:, None, None] * np.eye(len(sources))
         if blocks.shape[1:] != (len(goals), len(sources)):
             raise ValueError(f"blocks of shape {blocks.shape} do not map [{self.domain}] to [{self.target}]")
-        self.blocks, self._dtype = blocks, dtype
-        self._orders = max((field.orders for field in (*sources, *goals)), key=len)
-        self._table = np.ascontiguousarray(blocks.transpose(1, 2, 0), dtype=np.float64)
-        self._source_starts, self._source_degrees = self._layout(sources)
-        self._goal_starts, self._goal_degrees = self._layout(goals)
-        # Where each entry of the blocks ends, so that no work goes into dead multipoles.
-        last = np.max((self._table != 0) * np.arange(1, len(blocks) + 1), axis=2, initial=0)
-        self._ends = np.minimum(last, np.minimum.outer(self._goal_degrees, self._source_degrees))
-        # Long and short runs alternate, so that equal ranges are equal work.
-        turn = np.arange(len(self._orders))
-        self._schedule = np.where(turn % 2, len(turn) - 1 - turn // 2, turn // 2)
-
-    def _layout(self, fields: list[HarmonicSpace]) -> tuple[np.ndarray, np.ndarray]:
-        starts, offset = np.zeros((len(fields), len(self._orders)), np.int64), 0
-        for row, field in zip(starts, fields, strict=True):
-            row[: len(field.starts)] = offset + field.starts
-            offset += field.size
-        return starts, np.array([field.degrees for field in fields], np.int64)
+        self.blocks = blocks
+        self._dtype = dtype
+        orders = max((field.orders for field in (*sources, *goals)), key=len)
+        table = np.ascontiguousarray(blocks.transpose(1, 2, 0), dtype=np.float64)
+        source_starts, source_degrees = _layout(sources, len(orders))
+        goal_starts, goal_degrees = _layout(goals, len(orders))
+        last = np.max((table != 0) * np.arange(1, len(blocks) + 1), axis=2, initial=0)
+        ends = np.minimum(last, np.minimum.outer(goal_degrees, source_degrees))
+        turn = np.arange(len(orders))
+        schedule = np.where(turn % 2, len(turn) - 1 - turn // 2, turn // 2)
+        self._runs = Runs(table, ends, orders, schedule, source_starts, goal_starts, goal_degrees)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return self._run(x, np.empty(self.target.size, self._dtype or x.dtype), False)
+        return self._run(x, np.empty_like(x, self._dtype, shape=self.target.size), False)
 
     def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
         self._run(x, total, True)
@@ -99,10 +114,24 @@ class PerDegree(Operator):
     def _run(self, x: np.ndarray, out: np.ndarray, accumulate: bool) -> np.ndarray:
         if x.size != self.domain.size:
             raise ValueError(f"a vector of {x.size} entries is not in [{self.domain}]")
-        layout = (self._orders, self._schedule, self._source_starts, self._goal_starts, self._goal_degrees)
-        arguments = (self._table, self._ends, *layout, x, out, accumulate)
-        over_ranges(_multiply_runs, len(self._orders), *arguments, work=x.size + out.size)
+        multiply_runs(x, self._runs, out, accumulate)
         return out
+
+
+@singledispatch
+def multiply_runs(x: np.ndarray, runs: Runs, out: np.ndarray, accumulate: bool) -> None:
+    """Write the product into `out`, or add it, on the device of `x`."""
+    over_ranges(_multiply_runs, len(runs.orders), *runs, x, out, accumulate, work=x.size + out.size)
+
+
+def _layout(fields: list[HarmonicSpace], orders: int) -> tuple[np.ndarray, np.ndarray]:
+    """Where the runs of a stack of fields start, and how many degrees each field has."""
+    starts = np.zeros((len(fields), orders), np.int64)
+    offset = 0
+    for row, field in zip(starts, fields, strict=True):
+        row[: len(field.starts)] = offset + field.starts
+        offset += field.size
+    return starts, np.array([field.degrees for field in fields], np.int64)
 
 
 def _harmonic_fields(space: Space) -> list[HarmonicSpace]:

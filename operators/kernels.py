@@ -1,6 +1,12 @@
-"""Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool."""
+"""Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool.
 
+Each function runs where its first argument lies: `cuda/vectors.py` registers the GPU's versions. Beside a vector on
+a GPU, any NumPy array is taken for a constant.
+"""
+
+from collections.abc import Sequence
 from contextlib import suppress
+from functools import singledispatch
 from typing import Any
 
 import numba
@@ -17,6 +23,74 @@ def kernel(function: Any) -> Any:
     return compiled
 
 
+@singledispatch
+def beside(x: np.ndarray, constant: np.ndarray) -> np.ndarray:
+    """`constant` on the device of `x`. It is copied there once, and the copy lasts as long as the original."""
+    return constant
+
+
+@singledispatch
+def dot(a: np.ndarray, b: np.ndarray) -> float:
+    """a·b, summed in double precision."""
+    return float(sum(over_ranges(_dot, a.size, a, b)))
+
+
+@singledispatch
+def project(y: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+    """The `dot` of `y` with each of the `columns`."""
+    return np.array([dot(column, y) for column in columns], np.float64)
+
+
+@singledispatch
+def combine(y: np.ndarray, keep: float, x: np.ndarray, add: float) -> None:
+    """y ← keep·y + add·x."""
+    over_ranges(_combine, y.size, y, float(keep), x, float(add))
+
+
+@singledispatch
+def add_columns(total: np.ndarray, columns: Sequence[np.ndarray], amplitudes: np.ndarray) -> None:
+    """total ← total + Σ amplitude · column."""
+    for column, amplitude in zip(columns, amplitudes, strict=True):
+        combine(total, 1, column, amplitude)
+
+
+@singledispatch
+def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarray:
+    """out ← a·b, entry by entry."""
+    factor = np.broadcast_to(b, a.shape)
+    over_ranges(lambda i, j: np.multiply(a[i:j], factor[i:j], out=out[i:j], casting="same_kind"), a.size)
+    return out
+
+
+@singledispatch
+def multiply_blocks(rows: np.ndarray, blocks: np.ndarray) -> None:
+    """Multiply the two or three `rows` (Stokes, pixel), in place, by a symmetric block in each pixel.
+
+    `blocks` (entry, pixel) holds the upper triangles: first the diagonal, then the rest row by row.
+    """
+    over_ranges(_multiply_blocks, rows.shape[1], rows, blocks)
+
+
+@kernel
+def multiply_block(x: np.ndarray, w: np.ndarray, p: int) -> None:
+    """`multiply_blocks` in the pixel `p`, for loops on either device."""
+    if len(x) == 2:
+        q, u = x[0, p], x[1, p]
+        x[0, p] = w[0, p] * q + w[2, p] * u
+        x[1, p] = w[2, p] * q + w[1, p] * u
+    else:
+        i, q, u = x[0, p], x[1, p], x[2, p]
+        x[0, p] = w[0, p] * i + w[3, p] * q + w[4, p] * u
+        x[1, p] = w[3, p] * i + w[1, p] * q + w[5, p] * u
+        x[2, p] = w[4, p] * i + w[5, p] * q + w[2, p] * u
+
+
+@kernel
+def _multiply_blocks(rows: np.ndarray, blocks: np.ndarray, start: int, stop: int) -> None:
+    for pixel in range(start, stop):
+        multiply_block(rows, blocks, pixel)
+
+
 @kernel
 def _dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
     a, b = a[start:stop], b[start:stop]
@@ -31,19 +105,3 @@ def _combine(y: np.ndarray, keep: float, x: np.ndarray, add: float, start: int, 
     y, x = y[start:stop], x[start:stop]
     for i in range(y.size):
         y[i] = keep * y[i] + add * x[i]
-
-
-def dot(a: np.ndarray, b: np.ndarray) -> float:
-    return float(sum(over_ranges(_dot, a.size, a, b)))
-
-
-def combine(y: np.ndarray, keep: float, x: np.ndarray, add: float) -> None:
-    """y ← keep·y + add·x."""
-    over_ranges(_combine, y.size, y, float(keep), x, float(add))
-
-
-def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarray:
-    """out ← a·b, entry by entry."""
-    factor = np.broadcast_to(b, a.shape)
-    over_ranges(lambda i, j: np.multiply(a[i:j], factor[i:j], out=out[i:j], casting="same_kind"), a.size)
-    return out

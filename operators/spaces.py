@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from . import kernels
+from .device import Device
 from .ranks import ALONE, Ranks
 from .threads import over_ranges
 
@@ -32,6 +33,11 @@ class Space:
         self.ranks = ranks
         self.runs = np.array([[0, whole_size]]) if runs is None else runs.reshape(-1, 2)
         self.size = int(self.runs[:, 1].sum())
+
+    @property
+    def device(self) -> Device:
+        """Where a solver keeps this space's vectors."""
+        return self.ranks.device
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.size)
@@ -83,11 +89,14 @@ class Space:
         """Each run reads its own stretch of one stream, so no rank or thread draws more than it holds."""
         if self.whole_size <= LARGEST_DRAWN_WHOLE:
             return self.share(draw(rng, self.whole_size))
-        seed, x, ends = rng.integers(1 << 63, size=2), np.empty(self.size), np.cumsum(self.runs[:, 1])
+        seed = rng.integers(1 << 63, size=2)
+        x = np.empty(self.size)
+        ends = np.cumsum(self.runs[:, 1])
 
         def fill(first: int, last: int) -> None:
             bits = np.random.PCG64(seed)
-            origin, stream = bits.state, np.random.Generator(bits)
+            origin = bits.state
+            stream = np.random.Generator(bits)
             for (start, length), end in zip(self.runs[first:last].tolist(), ends[first:last], strict=True):
                 bits.state = origin
                 bits.advance(start * STREAM_PER_ENTRY)
@@ -119,7 +128,8 @@ class Space:
         ranks = self.ranks
         if ranks.size == 1:
             return x
-        wanted, x = root in (None, ranks.rank), np.ascontiguousarray(x)
+        wanted = root in (None, ranks.rank)
+        x = np.ascontiguousarray(x)
         whole = np.empty(self.whole_size if wanted else 0, x.dtype)
         for source, runs in enumerate(self._every_rank_runs):
             if root is None:

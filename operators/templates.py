@@ -2,13 +2,17 @@
 
 from collections.abc import Sequence
 from functools import cached_property
+from weakref import WeakValueDictionary
 
 import numpy as np
 
 from . import kernels
 from .base import FromFunctions, Operator
+from .columns import Columns
 from .noise import Noise
 from .spaces import ProductSpace, Space
+
+_levels_by_grid: WeakValueDictionary[tuple[int, int], Columns] = WeakValueDictionary()
 
 
 class TemplateMaps(Operator):
@@ -18,22 +22,44 @@ class TemplateMaps(Operator):
     """
 
     def __init__(self, maps: ProductSpace, zero_levels: Operator | None, fixed: Sequence[np.ndarray]) -> None:
-        self.zero_levels, self.fixed = zero_levels, fixed
+        self.zero_levels = zero_levels
+        self.fixed = fixed
         self.level_count = 0 if zero_levels is None else zero_levels.domain.size
         super().__init__(Space("template amplitudes", self.level_count + len(fixed)), maps)
+        self._fixed = Columns(maps, fixed)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        out = np.zeros(0) if self.zero_levels is None else self.zero_levels.apply(x[: self.level_count])
-        if out.size < self.target.size:
-            out = np.pad(out, (0, self.target.size - out.size))
-        for amplitude, template in zip(x[self.level_count :], self.fixed, strict=True):
-            kernels.combine(out, 1, template, amplitude)
+        if self.zero_levels is None:
+            return self._fixed.apply(x)
+        out = intensity = self._levels_for(x).apply(x[: self.level_count])
+        if intensity.size < self.target.size:
+            out = np.zeros_like(intensity, shape=self.target.size)
+            out[: intensity.size] = intensity
+        self._fixed.add_to(out, x[self.level_count :])
         return out
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
+        amplitudes = self._fixed.apply_adjoint(y)
+        if self.zero_levels is None:
+            return amplitudes
+        return np.concatenate([self._levels_for(y).apply_adjoint(y[: self.zero_levels.target.size]), amplitudes])
+
+    def _levels_for(self, vector: np.ndarray) -> Operator:
+        """The CPU works the zero levels out as it goes, and a GPU keeps their maps."""
+        assert self.zero_levels is not None
+        return self.zero_levels if isinstance(vector, np.ndarray) else self._stored_levels
+
+    @cached_property
+    def _stored_levels(self) -> Columns:
         levels = self.zero_levels
-        first = np.zeros(0) if levels is None else levels.apply_adjoint(y[: levels.target.size])
-        return np.array([*first, *(self.target.dot(template, y) for template in self.fixed)])
+        assert levels is not None
+        pixels = levels.target
+        key = id(pixels), self.level_count
+        stored = _levels_by_grid.get(key)
+        if stored is None:
+            maps = [pixels.device.put(levels.apply(unit)) for unit in np.eye(self.level_count)]
+            stored = _levels_by_grid[key] = Columns(pixels, maps)
+        return stored
 
 
 class MarginalisedNoise(Noise):
@@ -45,7 +71,8 @@ class MarginalisedNoise(Noise):
 
     def __init__(self, plain: Noise, templates: TemplateMaps) -> None:
         super().__init__(plain.domain, plain.weights)
-        self.plain, self.templates = plain, templates
+        self.plain = plain
+        self.templates = templates
 
     @cached_property
     def gram(self) -> np.ndarray:
@@ -58,8 +85,12 @@ class MarginalisedNoise(Noise):
         scale = np.outer(*[np.diag(self.gram) ** -0.5] * 2)
         return scale * np.linalg.inv(scale * self.gram)
 
+    def _times_covariance(self, amplitudes: np.ndarray) -> np.ndarray:
+        return kernels.project(amplitudes, list(self.covariance))
+
     def amplitudes(self, residual: np.ndarray) -> np.ndarray:
-        return self.covariance @ self.templates.apply_adjoint(self.plain.apply(residual))
+        """Those of the templates' best fit to `residual`."""
+        return self._times_covariance(self.templates.apply_adjoint(self.plain.apply(residual)))
 
     def remove(self, x: np.ndarray) -> np.ndarray:
         """`x` less its best fit by the templates."""
@@ -68,7 +99,7 @@ class MarginalisedNoise(Noise):
         return fit
 
     def _remove_adjoint(self, y: np.ndarray) -> np.ndarray:
-        return y - self.plain.consume(self.templates.apply(self.covariance @ self.templates.apply_adjoint(y)))
+        return y - self.plain.consume(self.templates.apply(self._times_covariance(self.templates.apply_adjoint(y))))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.plain.consume(self.remove(x))
