@@ -14,7 +14,7 @@ def test_a_solve_with_its_set_up(timed, skies, case, polarized):
 @pytest.mark.benchmark(group="solves")
 def test_the_set_up_alone(timed, skies):
     sky = skies()
-    assert timed(sky, lambda: ls.Problem(sky.bands, sky.components).solver).lowest > 0
+    assert timed(sky, lambda: ls.Problem(sky.bands, sky.components).solver).expected_lowest > 0
 
 
 @pytest.mark.benchmark(group="estimators")

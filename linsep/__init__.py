@@ -1,20 +1,23 @@
 """Converged, masked CMB foreground separation with a known error."""
 
-import logging
 from importlib.metadata import version
 
+from . import band_methods
+from .draws import Draws
 from .errors import ConvergenceError, InputError
-from .inference.draws import Draws
-from .inference.evidence import EvidenceFit, LogEvidence
+from .fitted import EvidenceFit, LogEvidence
 from .model import sed
 from .model.band import Band, NoiseModel
 from .model.bandpass import Bandpass
 from .model.component import Component, Template
-from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior
+from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
+from .model.term import Term
+from .operators.check import check_operator
 from .operators.groups import Groups
 from .operators.threads import set_threads
+from .posterior import Posterior
 from .problem import Problem
-from .solution import Solution
+from .solution import DetachedSolution, Solution
 from .solvers.cg import ConjugateGradient, Progress, cg
 from .solvers.logdet import Reference, log_determinant
 from .solvers.trace import inverse_trace, trace
@@ -28,6 +31,7 @@ __all__ = [
     "Component",
     "ConjugateGradient",
     "ConvergenceError",
+    "DetachedSolution",
     "Draws",
     "EntropyPrior",
     "EvidenceFit",
@@ -37,13 +41,17 @@ __all__ = [
     "LaplacianPrior",
     "LogEvidence",
     "NoiseModel",
+    "Posterior",
     "PowerLawPrior",
+    "Prior",
     "Problem",
     "Progress",
     "Reference",
     "Solution",
     "Template",
+    "Term",
     "cg",
+    "check_operator",
     "inverse_trace",
     "log_determinant",
     "read_in_turn",
@@ -52,4 +60,4 @@ __all__ = [
     "trace",
 ]
 
-logging.getLogger("linsep").addHandler(logging.NullHandler())
+band_methods.attach()

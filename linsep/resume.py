@@ -6,10 +6,11 @@ from os import PathLike
 
 import numpy as np
 
-from .errors import ConvergenceError
+from .errors import last_as
 from .io.checkpoint import Checkpoint, SavedState
 from .operators.ranks import Ranks
-from .solvers.cg import CGResult, ConjugateGradient, Progress
+from .solvers.cg import CGResult, Progress
+from .solvers.stop_rule import Spectrum
 from .system import System
 
 
@@ -32,32 +33,28 @@ def open_checkpoint(
 
 def solve_with_checkpoint(
     checkpoint: Checkpoint,
-    solve: Callable[[np.ndarray | None, Callable[[Progress], None]], CGResult],
-    solver: Callable[[], ConjugateGradient | None],
+    solve: Callable[[np.ndarray | None, Callable[[Progress], None], Spectrum], CGResult],
     start: np.ndarray | None,
     progress: Callable[[Progress], None] | None,
+    known: Spectrum,
 ) -> CGResult:
-    """Run `solve(start, progress)`. Iterations and history count on from the saved ones.
-
-    `solver` gives the CG whose knowledge of its spectrum is saved too. It is called only once the checkpoint has
-    been accepted, since it does the set-up.
-    """
+    """Run `solve(start, progress, known)`. Iterations, history and what is `known` go on from the saved ones."""
     with checkpoint.peers.together():  # no group may save before all have loaded
         saved = checkpoint.load()
-    cg, earlier = solver(), np.empty(0) if saved is None else saved.history[:-1]
+    earlier = np.empty(0) if saved is None else saved.history[:-1]
     if saved is not None:
         start = saved.x
-        if cg is not None:
-            cg.lowest, cg.best_reduction = min(cg.lowest, saved.lowest), min(cg.best_reduction, saved.best_reduction)
+        known = known.with_knowledge_of(Spectrum(saved.lowest, saved.best_reduction))
     errors: dict[int, float] = {}
-    latest: list[np.ndarray] = []
+    latest: list[Progress | CGResult] = []
 
     def state() -> SavedState:
-        spectrum = (np.inf, 1.0) if cg is None else (cg.lowest, cg.best_reduction)
-        return SavedState(latest[0], np.append(earlier, list(errors.values())), *spectrum)
+        spectrum = latest[0].spectrum
+        return SavedState(latest[0].x, np.append(earlier, list(errors.values())), spectrum.lowest, spectrum.reduction)
 
     def step(now: Progress) -> None:
-        errors[now.iteration], latest[:] = now.error, [now.x]
+        errors[now.iteration] = now.error
+        latest[:] = [now]
         if now.iteration:
             checkpoint.save_if_due(state)
         if progress is not None:
@@ -65,16 +62,14 @@ def solve_with_checkpoint(
 
     def finish(result: CGResult) -> CGResult:
         errors.update(enumerate(result.history))
-        latest[:] = [result.x]
+        latest[:] = [result]
         if np.isfinite(checkpoint.space.dot(result.x, result.x)):
             checkpoint.save(state())
         return replace(result, iterations=result.iterations + len(earlier), history=np.append(earlier, result.history))
 
     try:
-        return finish(solve(start, step))
-    except ConvergenceError as failure:
-        failure.last = finish(failure.last)
-        raise
+        with last_as(finish):
+            return finish(solve(start, step, known))
     except KeyboardInterrupt:
         # Any iterate will do as a start, even one caught halfway through a step. But ranks are interrupted at
         # different points and cannot meet to save, so they rely on the last interval.

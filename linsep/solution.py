@@ -4,18 +4,19 @@ from __future__ import annotations
 
 import html
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, fields
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from .inference.amplitudes import amplitude_errors
+from .model.quantities import in_unit
 from .operators.templates import MarginalisedNoise
+from .posterior import Posterior
+from .solvers.stop_rule import Spectrum
 from .system import HarmonicSystem, PixelSystem, System
-
-if TYPE_CHECKING:
-    from .problem import Problem
+from .system.unknowns import Unknowns
 
 
 @dataclass(frozen=True)
@@ -31,30 +32,27 @@ class ChiSquared:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class Solution:
+class DetachedSolution:
     """The most probable components, or one posterior draw. Under MPI, reading any map, alm or statistic is collective.
 
     Attributes:
-        x: This rank's share of the unknowns, as a vector of `problem.system.space`.
+        x: This rank's share of the unknowns, as a vector of `unknowns.space`.
+        unknowns: What `x` holds. Its `kind` is "harmonic" or "pixels".
+        contents: The name, unit, lmax and prior of each component, as text.
         error: An upper estimate of ‖s − s*‖_K. No linear statistic is off by more, in posterior standard deviations.
         history: That estimate at the start and after each iteration.
         seconds: The wall time of the solve, with any set-up that it needed.
-        data: The maps that were solved for, if they were not the bands' own.
     """
 
-    problem: Problem
     x: np.ndarray
+    unknowns: Unknowns
+    contents: Sequence[tuple[str, ...]]
     iterations: int
     error: float
     tol: float
     history: np.ndarray
     converged: bool = True
     seconds: float = 0.0
-    data: Sequence[Any] | None = None
-
-    @property
-    def system(self) -> System:
-        return self.problem.system
 
     @property
     def alm(self) -> Mapping[str, np.ndarray]:
@@ -75,20 +73,76 @@ class Solution:
         With `pixel_window` each value is the mean over its pixel, as in an observed map, and not that at its centre.
         Under MPI, `root` is the rank of each group that needs the map; the others may get an empty array.
         """
-        return self.system.join(self.system.map_share(self.x, name, nside, fwhm, pixel_window), nside, root)
+        share = self.unknowns.map_share(self.x, name, nside, in_unit(fwhm, "arcmin", "`fwhm`"), pixel_window)
+        return self.unknowns.join(share, nside, root)
+
+    def multipoles(self, name: str) -> np.ndarray:
+        """The l of each entry of `spectrum`. On a patch, every mode has its own."""
+        return self.unknowns.geometry.modes(self.unknowns.lmax[name]).ell
+
+    def spectrum(self, name: str) -> np.ndarray:
+        """The power of the result itself, which lacks what the data did not constrain: C_l, or TT, EE, BB and TE."""
+        return self.unknowns.spectrum(self.x, name)
+
+    @property
+    def undetermined(self) -> int:
+        """How many pixels the data leave undetermined. Only pixel unknowns with a flat prior can have any."""
+        return self.unknowns.undetermined
+
+    def _summary(self) -> tuple[str, list[tuple[str, ...]]]:
+        state = "converged" if self.converged else "NOT converged"
+        headline = (
+            f"Solution: {state} in {self.iterations} iterations ({self.seconds:.3g} s), "
+            f"error {self.error:.2g} σ (tolerance {self.tol:g})"
+        )
+        if self.undetermined:
+            headline += f", {self.undetermined} undetermined pixels"
+        return headline, [("component", "unit", "lmax", "prior"), *self.contents]
+
+    def __repr__(self) -> str:
+        headline, rows = self._summary()
+        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
+        return "\n  ".join([headline, *(line.rstrip() for line in lines)])
+
+    def _repr_html_(self) -> str:
+        headline, rows = self._summary()
+        lines = [
+            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
+            for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
+        ]
+        return f"<p>{html.escape(headline)}</p><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
+
+
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class Solution(DetachedSolution):
+    """The components with the `Problem` that they solve, which gives residuals, χ² and the bands' amplitudes.
+
+    Attributes:
+        data: The maps that were solved for, if they were not the bands' own.
+        known: What the solve has learnt of its own convergence. A warm start from this solution uses it.
+    """
+
+    problem: Any
+    data: Sequence[Any] | None = None
+    known: Spectrum = field(default_factory=Spectrum)
+
+    @property
+    def posterior(self) -> Posterior:
+        return self.problem.posterior
+
+    @property
+    def system(self) -> System:
+        return self.posterior.system
+
+    def detach(self) -> DetachedSolution:
+        """The components alone, to keep or to pickle. It lets go of the bands' maps and the preconditioner."""
+        return DetachedSolution(**{item.name: getattr(self, item.name) for item in fields(DetachedSolution)})
 
     def inverse_filtered(self, name: str) -> np.ndarray:
         """C⁻¹(s − μ) as alm: the inverse-variance filtered field that lensing estimators start from."""
         system = self.system
         return system.alm(system.prior.operator.apply(self.x if system.mean is None else self.x - system.mean), name)
-
-    def multipoles(self, name: str) -> np.ndarray:
-        """The l of each entry of `spectrum`. On a patch, every mode has its own."""
-        return self.system.geometry.modes(self.problem.lmax[name]).ell
-
-    def spectrum(self, name: str) -> np.ndarray:
-        """The power of the result itself, which lacks what the data did not constrain: C_l, or TT, EE, BB and TE."""
-        return self.system.spectrum(self.x, name)
 
     def prior_spectrum(self, name: str) -> np.ndarray | None:
         """The prior's C_l with θ applied, shaped like `spectrum`. It is None if the unknowns are pixels."""
@@ -142,55 +196,23 @@ class Solution:
     @cached_property
     def amplitude_errors(self) -> dict[str, dict[str, float]]:
         """The posterior standard deviations of `amplitudes`, good to 1%. Each costs a short solve."""
-        return amplitude_errors(self.system, self.problem.solver)
-
-    @property
-    def undetermined(self) -> int:
-        """How many pixels the data leave undetermined. Only pixel unknowns with a flat prior can have any."""
-        return int(getattr(self.system, "undetermined", 0))
+        return amplitude_errors(self.posterior)
 
     @property
     def rank(self) -> np.ndarray | None:
         """For pixel unknowns, the map of how many combinations of the components the bands measure. Otherwise None."""
         return self.system.rank if isinstance(self.system, PixelSystem) else None
 
-    def _summary(self) -> tuple[str, list[tuple[str, ...]]]:
-        state = "converged" if self.converged else "NOT converged"
-        headline = (
-            f"Solution: {state} in {self.iterations} iterations ({self.seconds:.3g} s), "
-            f"error {self.error:.2g} σ (tolerance {self.tol:g})"
-        )
-        if self.undetermined:
-            headline += f", {self.undetermined} undetermined pixels"
-        rows = [("component", "unit", "lmax", "prior")]
-        for component in self.problem.components:
-            prior = "flat" if component.prior is None else type(component.prior).__name__
-            rows.append((component.name, component.unit, str(self.problem.lmax[component.name]), prior))
-        return headline, list(rows)
-
-    def __repr__(self) -> str:
-        headline, rows = self._summary()
-        widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-        lines = ["  ".join(cell.ljust(width) for cell, width in zip(row, widths, strict=True)) for row in rows]
-        return "\n  ".join([headline, *(line.rstrip() for line in lines)])
-
-    def _repr_html_(self) -> str:
-        headline, rows = self._summary()
-        lines = [
-            "".join(f"<{tag}>{html.escape(cell)}</{tag}>" for cell in row)
-            for row, tag in zip(rows, ["th", *["td"] * len(rows)], strict=False)
-        ]
-        return f"<p>{html.escape(headline)}</p><table>{''.join(f'<tr>{line}</tr>' for line in lines)}</table>"
-
 
 class _Coefficients(Mapping[str, np.ndarray]):
     """Converts on demand, so that a solution holds its unknowns once."""
 
-    def __init__(self, solution: Solution) -> None:
-        self._solution, self._names = solution, [component.name for component in solution.problem.components]
+    def __init__(self, solution: DetachedSolution) -> None:
+        self._solution = solution
+        self._names = list(solution.unknowns.lmax)
 
     def __getitem__(self, name: str) -> np.ndarray:
-        return self._solution.system.alm(self._solution.x, name)
+        return self._solution.unknowns.alm(self._solution.x, name)
 
     def __contains__(self, name: object) -> bool:
         return name in self._names

@@ -28,6 +28,9 @@ class Precision(Protocol):
     def log_determinant(self) -> float:
         """ln of the product of the non-zero eigenvalues of S."""
 
+    @property
+    def log_determinant_error(self) -> float: ...
+
 
 class HarmonicPrecision:
     """C⁻¹ for a stack of harmonic fields, from the table (degree, field, field) of their covariance.
@@ -39,6 +42,8 @@ class HarmonicPrecision:
         live, free, held: Tables (degree, field). A live mode is either free or held by the prior.
         blocks: The table of S.
     """
+
+    log_determinant_error = 0.0
 
     def __init__(self, space: ProductSpace, covariance: np.ndarray) -> None:
         self.space, self.covariance = space, covariance
@@ -77,9 +82,18 @@ class HarmonicPrecision:
     def log_determinant(self) -> float:
         return float(self.multiplicity @ self._log_determinants)
 
+    @property
+    def held_variance(self) -> np.ndarray:
+        """The table (degree, field) of the variance, with zero on free modes."""
+        return np.where(self.held, np.einsum("lii->li", self.covariance), 0)
+
+    @cached_property
+    def restriction(self) -> Operator:
+        """The projector that zeroes the dead modes."""
+        return PerDegree(self.live[:, :, None] * np.eye(len(self.space.parts)), self.space)
+
     def restrict(self, x: np.ndarray) -> np.ndarray:
-        """`x` with its dead modes at zero."""
-        return PerDegree(self.live[:, :, None] * np.eye(len(self.space.parts)), self.space).apply(x)
+        return self.restriction.apply(x)
 
     def scaled(self, theta: np.ndarray) -> "HarmonicPrecision":
         """The prior with precision θ^½ S θ^½, for positive `theta` that broadcasts to (degree, field)."""

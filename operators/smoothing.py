@@ -123,6 +123,7 @@ class LaplacianPrecision:
         self.laplacian, self.theta = laplacian, np.asarray(theta, dtype=np.float64)
         self.space = ProductSpace([laplacian.domain] * len(self.theta))
         self.held = self.theta > 0
+        self.diagonal = self.theta[:, None]  # B
 
     @cached_property
     def operator(self) -> Operator:

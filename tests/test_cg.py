@@ -52,12 +52,12 @@ def test_any_kind_of_matrix_and_preconditioner(wrap):
         assert result.iterations < 25
 
 
-def test_a_solver_remembers_its_spectrum():
+def test_a_solver_hands_on_what_it_learnt_of_the_spectrum():
     rng = np.random.default_rng(1)
     solver, rhs = ls.ConjugateGradient(spd(SPECTRA["even"], rng)), 1e4 * rng.normal(size=150)
     first = solver.solve(rhs, 0.01)
-    assert solver.lowest == pytest.approx(1, rel=0.01)
-    assert solver.solve(rhs, start=first.x).iterations == 0
+    assert first.spectrum.lowest == pytest.approx(1, rel=0.01)
+    assert solver.solve(rhs, start=first.x, known=first.spectrum).iterations == 0
 
 
 def test_a_relative_tolerance():
@@ -99,17 +99,17 @@ def test_bad_systems_are_named():
 
 
 @pytest.mark.parametrize(("inaccuracy", "kept"), [(1e-5, True), (0.05, False)])
-def test_a_sketch_saves_work_and_never_changes_the_answer(inaccuracy, kept):
+def test_a_cheap_matrix_saves_work_and_never_changes_the_answer(inaccuracy, kept):
     rng, exact_products = np.random.default_rng(4), []
     matrix, rhs = spd(np.linspace(1, 30, 150), rng), 1e4 * rng.normal(size=150)
     counted = scipy.sparse.linalg.LinearOperator(
         matrix.shape, lambda x: exact_products.append(1) or matrix @ x, dtype=float
     )
-    sketch = as_operator(matrix + spd(rng.uniform(-inaccuracy, inaccuracy, 150), rng))
-    solver = ls.ConjugateGradient(counted, expected_lowest=1, sketch=sketch)
+    cheap = as_operator(matrix + spd(rng.uniform(-inaccuracy, inaccuracy, 150), rng))
+    solver = ls.ConjugateGradient(counted, expected_lowest=1, cheap_matrix=cheap)
     result = solver.solve(rhs, 1e-3)
     assert distance(matrix, rhs, result.x) <= result.error <= 1e-3
-    assert (solver.sketch is sketch, len(exact_products) <= 4) == (kept, kept)
+    assert (len(exact_products) <= 4) == kept
     assert (
         result.iterations
         <= (1.05 if kept else 1.4) * ls.ConjugateGradient(matrix, expected_lowest=1).solve(rhs, 1e-3).iterations

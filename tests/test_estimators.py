@@ -5,8 +5,9 @@ import pytest
 import scipy.sparse
 
 import linsep as ls
+from linsep.solvers.lockstep import run_alone
 from linsep.solvers.logdet import probe_logarithm
-from linsep.solvers.trace import solve_until_settled
+from linsep.solvers.trace import settle
 
 
 def rotated(values, seed=0):
@@ -70,7 +71,7 @@ def test_a_good_start_does_not_lengthen_a_solve_and_a_plateau_does_not_end_one()
 
     def solve(start, harmless):
         solver, steps = ls.ConjugateGradient(scipy.sparse.diags_array(values), expected_lowest=1e-3), []
-        x, _ = solve_until_settled(solver, rhs, rhs.dot, lambda _: 1e3, start, lambda: steps.append(1), harmless)
+        x, _ = run_alone(settle(solver, rhs, rhs.dot, lambda _: 1e3, start, lambda: steps.append(1), harmless))
         return len(steps), values @ (x - exact) ** 2
 
     near = exact * (1 + 1e-3 * np.random.default_rng(0).normal(size=300))

@@ -151,7 +151,10 @@ def test_an_error_on_one_rank_is_raised_on_all(found, ranks, case, message):
 @pytest.mark.parametrize(
     ("script", "message"),
     [
-        ("ls.Band(frequency=1.0 - 2 * comm.rank, data=[0.0], variance=1.0); comm.Barrier()", "must be a positive"),
+        (
+            "ls.Groups(comm); ls.Band(frequency=1.0 - 2 * comm.rank, data=[0.0], variance=1.0); comm.Barrier()",
+            "must be a positive",
+        ),
         ("solution = ls.Problem(*tiny(), comm).solve(); comm.rank or solution.map('cmb')", "ranks are out of step"),
     ],
     ids=["an error before any problem", "a result read on one rank"],

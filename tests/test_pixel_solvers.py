@@ -28,7 +28,7 @@ def test_the_preconditioner_is_symmetric_and_its_expected_eigenvalue_is_honest(s
     inverse, matrix = problem.solver.preconditioner.dense()[live], problem.system.matrix.dense()[live]
     np.testing.assert_allclose(inverse, inverse.T, atol=1e-9 * inverse.max())
     eigenvalues = scipy.linalg.eigvalsh(matrix, np.linalg.inv(inverse))
-    assert problem.solver.lowest <= eigenvalues[0] < eigenvalues[-1] < 3
+    assert problem.solver.expected_lowest <= eigenvalues[0] < eigenvalues[-1] < 3
 
 
 @pytest.mark.parametrize("shape", [(150, 121), (12 * 24**2,)])

@@ -79,7 +79,7 @@ def test_is_symmetric_positive_and_zero_on_dead_modes(sky, kind):
     product = root.T @ inverse[live][:, live] @ root
     np.testing.assert_allclose(product, product.T, atol=1e-3)
     values = np.linalg.eigvalsh(product)
-    assert values[0] > (0.01 if kind == "auto" else solver.lowest)
+    assert values[0] > (0.01 if kind == "auto" else solver.expected_lowest)
     assert values[-1] < 100
 
 
@@ -181,7 +181,7 @@ def test_the_first_guess_is_within_a_few_sigma_per_mode():
     sky = planck_like(NSIDE)
     problem = ls.Problem(sky.bands, sky.components)
     system = problem.system
-    start = problem.solver_for.start(system, (observation.data() for observation in system.observations))
+    start = problem.posterior.first_guess()
     best = problem.solve().x
     miss = best - start
     assert miss @ (system.matrix @ miss) < 10 * system.space.size < 0.01 * best @ (system.matrix @ best)
@@ -191,7 +191,7 @@ def test_another_prior_shares_the_work_on_masks():
     bands, components = small_sphere()
     first = ls.Problem(bands, components)
     first.solve()
-    kept = dict(first.solver_for.cache)
+    kept = dict(first.posterior.preconditioners.cache)
     second = first.with_components([replace(c, prior=ls.HarmonicPrior(c.prior.cl, theta=3.0)) for c in components])
     assert second.solve().converged
-    assert second.solver_for.cache == kept
+    assert second.posterior.preconditioners.cache == kept

@@ -211,6 +211,6 @@ def test_steps_in_single_precision_reach_a_double_precision_answer(monkeypatch, 
     monkeypatch.setattr(sketch, "FEWEST_PIXELS", 0)
     problem = ls.Problem(bands, sky.components)
     solution = problem.solve(1e-5)
-    assert problem.solver.sketch is not None
+    assert problem.solver.cheap_matrix is not None
     assert (solution.x - plain.x) @ (problem.system.matrix @ (solution.x - plain.x)) <= 2e-5**2
     assert solution.iterations <= plain.iterations + 2

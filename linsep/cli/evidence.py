@@ -20,7 +20,7 @@ from .job import Job
 from .results import FITTED, Results
 
 if TYPE_CHECKING:
-    from ..inference.evidence import EvidenceFit
+    from ..fitted import EvidenceFit
 
 
 def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_evidence: bool | None) -> None:

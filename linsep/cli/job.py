@@ -106,7 +106,7 @@ class Job:
                         self.session.ranks,
                         limit and limit * GIB,
                     )
-                system.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
+                system.unknowns.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
 
     def require_nameable_inputs(self, folder: Path) -> None:
         """A run file in `folder` must be able to name the inputs, and TOML can hold only UTF-8."""

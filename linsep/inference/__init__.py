@@ -1,1 +1,1 @@
-"""Methods built on repeated linear solves: draws, evidence, maximum entropy and spectral indices."""
+"""Methods built on repeated linear solves: evidence, band powers, maximum entropy and spectral indices."""

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 
 from ..model.component import Component
-from ..model.priors import PowerLawPrior, PowerLawSpectrum
+from ..model.priors import GuessedSpectrum, PowerLawPrior
 from ..operators.geometry import FIELDS
 from ..system import Observation
 from ..system.harmonic.spectra import component_lmax
@@ -21,7 +21,7 @@ def with_power_laws(observations: Sequence[Observation], components: Sequence[Co
     ]
 
 
-def _spectrum(observations: Sequence[Observation], component: Component, prior: PowerLawPrior) -> PowerLawSpectrum:
+def _spectrum(observations: Sequence[Observation], component: Component, prior: PowerLawPrior) -> GuessedSpectrum:
     finest = min((o.geometry for o in observations), key=lambda grid: grid.pixel_area)
     lmax = component_lmax(component, finest)
     shape = 2 * np.pi / (prior.at * (prior.at + 1)) * (np.maximum(np.arange(lmax + 1), 1) / prior.at) ** prior.slope
@@ -33,7 +33,7 @@ def _spectrum(observations: Sequence[Observation], component: Component, prior: 
         if not (t or e):
             raise component.error("no band sees it, so the data cannot give it a spectrum")
         amplitudes = np.array([t, e, e])
-    return PowerLawSpectrum(np.outer([*amplitudes, 0], shape) if amplitudes[1:].any() else amplitudes[0] * shape)
+    return GuessedSpectrum(np.outer([*amplitudes, 0], shape) if amplitudes[1:].any() else amplitudes[0] * shape)
 
 
 def _largest_amplitude(

@@ -16,9 +16,9 @@ from ..operators.healpix import Healpix, pixels_holding
 from ..operators.smoothing import smoothing
 from ..operators.spaces import ProductSpace
 from ..operators.templates import MarginalisedNoise
-from ..preconditioners import SolverFactory
+from ..posterior import Posterior
 from ..system import HarmonicSystem, Observation, PixelSystem
-from ..system.assembly import has_pixel_unknowns
+from ..system.assembly import Layout
 
 log = logging.getLogger("linsep")
 
@@ -32,11 +32,15 @@ NOISIEST = 30  # pixels with this many times the typical variance are left out o
 Samples = tuple[np.ndarray, np.ndarray, np.ndarray]  # (Lŝ)², what noise adds to it, and how many values each averages
 
 
-def with_starting_theta(observations: Sequence[Observation], components: Sequence[Component]) -> list[Component]:
+def with_starting_theta(
+    layout: Layout, observations: Sequence[Observation], components: Sequence[Component]
+) -> list[Component]:
     """The components, with a θ in every Laplacian prior that had none."""
     wanted = [c.name for c in components if isinstance(c.prior, LaplacianPrior) and c.prior.theta is None]
-    if has_pixel_unknowns([observation.band for observation in observations], components):
-        samples = _in_pixels(observations, [replace(c, prior=None) for c in components], wanted)
+    if not wanted:
+        return list(components)
+    if layout.pixels:
+        samples = _in_pixels(layout, observations, [replace(c, prior=None) for c in components], wanted)
     else:
         samples = _in_modes(
             observations, [replace(c, prior=None) if c.name in wanted else c for c in components], wanted
@@ -72,9 +76,11 @@ def _roughness(grid: Geometry, smooth: Operator, values: np.ndarray, known: np.n
     return (values - mean) * interior, interior
 
 
-def _in_pixels(observations: Sequence[Observation], flat: Sequence[Component], wanted: list[str]) -> list[Samples]:
+def _in_pixels(
+    layout: Layout, observations: Sequence[Observation], flat: Sequence[Component], wanted: list[str]
+) -> list[Samples]:
     system = PixelSystem.assemble(observations, flat)
-    maps = SolverFactory()(system).solve(system.rhs()).x
+    maps = Posterior(system, flat, layout).mean().x
     maps = maps if system.mean is None else maps - system.mean
     laplacian, samples = system.prior.laplacian, []
     # The noise in L ŝ comes from the pixel itself, times L_pp², and a little from its neighbours.

@@ -2,15 +2,15 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from os import PathLike
-from typing import Any, Literal, Protocol
+from typing import Any, ClassVar, Literal, Protocol
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
+from .band_checks import Placement, check_band, plain_band_fields
 from .bandpass import Bandpass
 
 STOKES_BY_ROWS = {1: "I", 2: "QU", 3: "IQU"}
@@ -57,8 +57,12 @@ class Band:
         offsets: Which zero levels of the intensity are fitted: True for monopole and dipole, "monopole", or False.
         templates: Fixed maps by name, whose amplitudes in this band are fitted. Each is shaped like `data`, or is one
             map of the intensity alone.
+        filter: A linear filter or observation matrix F, for data = F sky + noise. It is a square array, sparse matrix
+            or LinearOperator on the flattened `data`, and acts after the beam.
         coordinates: "G", "E" or "C", if known. Bands that state different ones are refused.
         convention: The sign convention of U.
+        placement: Where a patch lies on the sky; `from_fits` sets it. Patches in different places are refused.
+        same_map: Accept that another band holds the same map.
     """
 
     frequency: float
@@ -78,10 +82,19 @@ class Band:
     mjysr_per_kelvin: float | None = None
     offsets: bool | Literal["monopole"] = False
     templates: Mapping[str, ArrayLike] = field(default_factory=dict)
+    filter: Any = None
     coordinates: str | None = None
     convention: Literal["COSMO", "IAU"] = "COSMO"
+    placement: Placement | None = None
+    same_map: bool = False
+
+    # These two need files and ranks, which a model knows nothing of, so `linsep.band_methods` supplies them.
+    from_fits: ClassVar[Callable[..., Band]]
+    share: ClassVar[Callable[[Band, Any], Band]]
 
     def __post_init__(self) -> None:
+        for name, value in plain_band_fields(vars(self)).items():
+            object.__setattr__(self, name, value)
         if not _is_positive(self.frequency):
             raise InputError(f"a band's frequency must be a positive number of GHz, not {self.frequency!r}")
         if self.frequency > 1e5:
@@ -102,28 +115,10 @@ class Band:
             raise self.error('`templates` must give each map a name, as in {"co": map}')
         if self.convention not in ("COSMO", "IAU"):
             raise self.error(f'`convention` must be "COSMO" or "IAU", not {self.convention!r}')
-
-    @classmethod
-    def from_fits(cls, path: str | PathLike[str], *, comm: Any = None, **options: Any) -> Band:
-        """Read a band from a FITS file. `linsep.io.bands.read_band` lists the options.
-
-        With an mpi4py communicator, one rank reads and each rank keeps only its share.
-        """
-        from ..io.bands import read_band
-        from ..operators.groups import Groups
-        from ..system.shares import read_in_turn
-
-        with Groups(comm).together():
-            if options.get("noise") is not None:  # a noise model may not be fit to send
-                return read_band(path, **options).share(comm)
-            return read_in_turn([lambda: read_band(path, **options)], comm)[0]
-
-    def share(self, comm: Any) -> Band:
-        """The band with only this rank's rings of its maps, so that the whole arrays can be freed."""
-        from ..operators.groups import Groups
-        from ..system.shares import shared_among
-
-        return shared_among(Groups(comm).world, self)
+        try:
+            check_band(self)
+        except InputError as cause:
+            raise self.error(str(cause)) from None
 
     @property
     def label(self) -> str:

@@ -8,7 +8,8 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from .priors import Prior
+from .priors import FlatPrior, Prior
+from .quantities import in_unit
 from .sed import SED
 
 
@@ -40,6 +41,7 @@ class Template:
     coupling: ArrayLike | None = None
 
     def __post_init__(self) -> None:
+        object.__setattr__(self, "fwhm", in_unit(self.fwhm, "arcmin", "a template's `fwhm`"))
         if (self.map is None) == (self.alm is None):
             raise InputError("a template needs either `map` or `alm`")
         if (self.correlation is None) == (self.coupling is None):
@@ -95,6 +97,11 @@ class Component:
             raise self.error(f"`lmax` must be a whole number that is not negative, not {self.lmax!r}")
         if self.stokes not in (None, "I", "QU", "IQU"):
             raise self.error(f'`stokes` must be "I", "QU" or "IQU", not {self.stokes!r}')
+
+    @property
+    def prior_or_flat(self) -> Prior:
+        """The prior, with an object in place of None."""
+        return self.prior or FlatPrior()
 
     @property
     def unit(self) -> str:

@@ -1,16 +1,74 @@
 """What is believed about a component before the data are seen."""
 
-from dataclasses import dataclass
-from typing import ClassVar
+from dataclasses import dataclass, replace
+from typing import Any, ClassVar
 
 import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
+from ..operators.geometry import Geometry
+from .quantities import refuse_unit
+
+Weight = float | tuple[float, float, float]
+
+
+class Prior:
+    """An isotropic Gaussian field with precision θ C⁻¹. Subclass it for a prior of your own.
+
+    A subclass is a frozen dataclass with a field `theta`, and defines `spectra` or `variances`. It then goes through
+    solves, draws and the evidence. A prior that is not isotropic is a `SparsePrior` or a `Term`.
+
+    Attributes:
+        is_gaussian: If not, `spectra` and `precision_factor` describe the Gaussian that it resembles.
+        is_local: Whether pixel unknowns can take it.
+        is_guess: Whether the shape of its spectrum is only a start, so that the evidence fits the slope too.
+        has_one_weight: Whether T, E and B must share their θ.
+        symbol: What reports call its weight.
+    """
+
+    is_gaussian: ClassVar[bool] = True
+    is_local: ClassVar[bool] = False
+    is_guess: ClassVar[bool] = False
+    has_one_weight: ClassVar[bool] = False
+    symbol: ClassVar[str] = "θ"
+
+    def spectra(self) -> ArrayLike | None:
+        """C_l from l = 0 for θ = 1: one row, or the rows TT, EE, BB and TE. None if it depends on the grid."""
+        return None
+
+    def variances(self, geometry: Geometry, lmax: int) -> np.ndarray:
+        """Without `spectra`: for θ = 1, the variance of each degree of `geometry.modes(lmax)`. ∞ leaves it free."""
+        raise NotImplementedError(f"the prior {type(self).__name__} must define `spectra` or `variances`")
+
+    @property
+    def weight(self) -> Any:
+        """θ: one number, or three for T, E and B. It is None until the data have given one."""
+        return getattr(self, "theta", 1.0)
+
+    @property
+    def precision_factor(self) -> Any:
+        """What multiplies the inverse of `spectra` or `variances`."""
+        return self.weight
+
+    def with_weight(self, weight: Weight) -> "Prior":
+        """The same prior with another weight."""
+        return replace(self, theta=weight)  # type: ignore[type-var]
+
+
+@dataclass(frozen=True)
+class FlatPrior(Prior):
+    """What `prior=None` means: every mode is free."""
+
+    is_local: ClassVar[bool] = True
+    theta: ClassVar[float] = 0.0
+
+    def variances(self, geometry: Geometry, lmax: int) -> np.ndarray:
+        return np.full(geometry.modes(lmax).degrees, np.inf)
 
 
 @dataclass(frozen=True, eq=False)
-class HarmonicPrior:
+class HarmonicPrior(Prior):
     """A Gaussian field with a known power spectrum: the C of Eq. 5.
 
     Attributes:
@@ -20,17 +78,20 @@ class HarmonicPrior:
     """
 
     cl: ArrayLike
-    theta: float | tuple[float, float, float] = 1.0
+    theta: Weight = 1.0
 
     def __post_init__(self) -> None:
-        _check_theta(self.theta, [(), (3,)])
+        check_theta(self.theta, [(), (3,)])
+
+    def spectra(self) -> ArrayLike:
+        return self.cl
 
     def __repr__(self) -> str:
         return f"HarmonicPrior(cl of shape {np.shape(self.cl)}, theta={self.theta})"
 
 
 @dataclass(frozen=True)
-class PowerLawPrior:
+class PowerLawPrior(Prior):
     """C_l ∝ l^slope, for a component whose spectrum is not known. `maximize_evidence` fits its level and slope.
 
     A problem writes it out as a `HarmonicPrior` up to the component's lmax. The monopole gets the dipole's C_l.
@@ -40,12 +101,13 @@ class PowerLawPrior:
             BB. Without it the data give a rough one, good only as a start, for each Stokes parameter that they hold.
     """
 
-    amplitude: float | tuple[float, float, float] | None = None
+    amplitude: Weight | None = None
     slope: float = -2.7
     at: int = 80
     theta: ClassVar[None] = None  # not known until it is written out
 
     def __post_init__(self) -> None:
+        refuse_unit(self.amplitude, "a power law's amplitude", "the component's unit squared")
         values = np.asarray(1 if self.amplitude is None else self.amplitude, dtype=float)
         if values.shape not in [(), (3,)] or not (np.all((values >= 0) & np.isfinite(values)) and values.any()):
             raise InputError(f"a power law's amplitude is one positive D_l, or TT, EE and BB; got {self.amplitude}")
@@ -53,27 +115,36 @@ class PowerLawPrior:
             raise InputError(f"a power law needs a slope from −8 to 4 and `at` from 1 up; got {self.slope}, {self.at}")
 
 
-class PowerLawSpectrum(HarmonicPrior):
+class GuessedSpectrum(HarmonicPrior):
     """A `PowerLawPrior` once it is written out."""
+
+    is_guess: ClassVar[bool] = True
 
 
 @dataclass(frozen=True)
-class LaplacianPrior:
+class LaplacianPrior(Prior):
     """Smoothness: precision θ LᵀL with L = I − G, which is the B − H of Eq. 17.
 
     Attributes:
         theta: In the component's unit to the power −2. Without it, Eq. 18 gives one, with its noise bias removed.
     """
 
+    is_local: ClassVar[bool] = True
+    has_one_weight: ClassVar[bool] = True
+
     theta: float | None = None
 
     def __post_init__(self) -> None:
         if self.theta is not None:
-            _check_theta(self.theta, [()])
+            check_theta(self.theta, [()])
+
+    def variances(self, geometry: Geometry, lmax: int) -> np.ndarray:
+        with np.errstate(divide="ignore"):
+            return geometry.pixel_area / (1 - geometry.smoothing(lmax)) ** 2
 
 
 @dataclass(frozen=True, eq=False)
-class EntropyPrior:
+class EntropyPrior(Prior):
     """Positive and negative entropy on a hidden image h, where the component is s = C^½ h (Hobson et al. 1998).
 
     Attributes:
@@ -82,28 +153,42 @@ class EntropyPrior:
         alpha: The weight of the entropy. The default, 2m, is the Wiener filter's for large m.
     """
 
+    is_gaussian: ClassVar[bool] = False
+    has_one_weight: ClassVar[bool] = True
+    symbol: ClassVar[str] = "α"
+
     cl: ArrayLike
     m: float = 1.0
     alpha: float | None = None
 
     def __post_init__(self) -> None:
         for name, value in (("m", self.m), ("alpha", self.alpha)):
+            refuse_unit(value, f"an entropy prior's {name}", "no unit")
             if value is not None and not 0 < value < np.inf:
                 raise InputError(f"an entropy prior's {name} must be positive and finite, not {value}")
+
+    def spectra(self) -> ArrayLike:
+        return self.cl
 
     @property
     def weight(self) -> float:
         """α, with its default filled in."""
         return 2 * self.m if self.alpha is None else self.alpha
 
+    @property
+    def precision_factor(self) -> float:
+        """For a small image the entropy is a Gaussian of covariance C 2m/α."""
+        return self.weight / (2 * self.m)
+
+    def with_weight(self, weight: Any) -> "EntropyPrior":
+        return replace(self, alpha=weight)
+
     def __repr__(self) -> str:
         return f"EntropyPrior(cl of shape {np.shape(self.cl)}, m={self.m}, alpha={self.alpha})"
 
 
-Prior = HarmonicPrior | PowerLawPrior | LaplacianPrior | EntropyPrior
-
-
-def _check_theta(theta: ArrayLike, shapes: list[tuple[int, ...]]) -> None:
+def check_theta(theta: ArrayLike, shapes: list[tuple[int, ...]]) -> None:
+    refuse_unit(theta, "θ", "the component's unit to the power −2")
     values = np.asarray(theta)
     if values.shape not in shapes or values.dtype.kind not in "fiu":
         raise InputError(f"θ must be one number, or three for a polarised harmonic prior, not {theta!r}")

@@ -1,5 +1,6 @@
 """Approximate inverses of K, and the one place that picks among them."""
 
-from .choice import KINDS, SolverFactory
+from .base import Preconditioner
+from .choice import KINDS, Kind, Preconditioners
 
-__all__ = ["KINDS", "SolverFactory"]
+__all__ = ["KINDS", "Kind", "Preconditioner", "Preconditioners"]

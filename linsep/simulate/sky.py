@@ -18,7 +18,7 @@ from ..system import HarmonicSystem, Observation
 from ..system.arrays import as_real, is_good
 from ..system.grids import default_padding, geometries
 from ..system.harmonic import spectra
-from ..system.harmonic.system import output_grid
+from ..system.harmonic.unknowns import output_grid
 from ..system.mixing import band_response
 from ..system.prior_maps import coefficients, prior_terms
 

@@ -1,27 +1,26 @@
 """Preconditioned conjugate gradients that stop on the error itself, in the norm of the matrix."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from scipy.sparse.linalg import aslinearoperator
 
 from ..errors import ConvergenceError, InputError
 from ..operators import kernels
 from ..operators.base import Diagonal, FromFunctions, Operator
 from ..operators.spaces import Space
+from .lockstep import Task, run_alone, run_together
+from .recurrence import Recurrence
+from .requests import check_tolerance, iteration_limit
+from .stop_rule import ErrorBound, Spectrum, probe_spectrum
 
-DEFAULT_MAXITER = 10_000
-# Lanczos approaches the lowest eigenvalue from above, so the bound divides its estimate by a safety factor:
-SAFETY = 3.0
-SAFETY_UNINFORMED = 1e4  # if the caller knows nothing of the spectrum, which may hide a lone low eigenvalue
-SAFETY_WHILE_FALLING = 10.0  # a further factor while the estimate still falls
-# Until some solve has cut rᵀMr this far, the factor lies between the first two.
-TRIED_AT = 1e-7
-REFRESH_AT = 1e-6  # steps with a sketch of K take the true residual whenever rᵀMr has fallen by this factor
-MISLED_AT = 4.0  # and if rᵀMr then jumps by this one, the run ends, because its directions are no longer conjugate
+# Steps with the cheap matrix, which is within about 1e-4 of K:
+REFRESH_AT = 1e-6  # take the true residual whenever rᵀMr has fallen by this factor,
+MISLED_AT = 4.0  # and end the run if rᵀMr then jumps by this one, because its directions are no longer conjugate.
+CHEAP_LOWEST = 1e-3  # A probe with it cannot be believed below this eigenvalue.
+STALLED = 0.9  # a restart that leaves this share of the error has met the limit of rounding
 
 
 @dataclass(frozen=True)
@@ -32,44 +31,39 @@ class Progress:
     error: float
     tol: float
     x: np.ndarray = field(repr=False)
+    spectrum: Spectrum = field(default_factory=Spectrum, repr=False)
 
 
 @dataclass(frozen=True)
 class CGResult:
-    """`error` estimates ‖x − x*‖_K from above, and `history` holds it for the start and for every iteration."""
+    """What a solve gives.
+
+    Attributes:
+        error: An upper estimate of ‖x − x*‖_K.
+        history: That estimate at the start and after every iteration.
+        spectrum: What the solve has learnt of MK. A later solve that is given it as `known` can stop sooner.
+    """
 
     x: np.ndarray = field(repr=False)
     iterations: int
     error: float
     history: np.ndarray = field(repr=False)
     converged: bool
+    spectrum: Spectrum = field(default_factory=Spectrum, repr=False)
 
 
-@dataclass
-class Recurrence:
-    """The state of one unbroken run of CG, which is also a run of Lanczos on the preconditioned matrix.
+@dataclass(frozen=True)
+class Probe:
+    """How to search MK for weak modes, once, before any result is called converged.
 
     Attributes:
-        rz: rᵀMr for the current residual `r`.
-        lengths: The step lengths a_k.
-        weights: The direction weights b_k.
+        vector: Gives a random vector whose covariance is about M⁻¹ or more.
+        exact_inverse: Gives K⁻¹, if that is affordable. It takes the place of an M that needs over `most_steps`.
     """
 
-    x: np.ndarray
-    r: np.ndarray
-    rz: float
-    lengths: list[float] = field(default_factory=list)
-    weights: list[float] = field(default_factory=list)
-
-    def tridiagonal(self) -> tuple[np.ndarray, np.ndarray]:
-        """The diagonal and the off-diagonal of the Lanczos matrix."""
-        a, b = np.array(self.lengths), np.array(self.weights[:-1])
-        return 1 / a + np.append(0, b / a[:-1]), np.sqrt(b) / a[:-1]
-
-    def lowest_eigenvalue(self) -> float:
-        # Bisection to full relative accuracy, which the default tolerance lacks when the spectrum is wide.
-        values = scipy.linalg.eigvalsh_tridiagonal(*self.tridiagonal(), "i", (0, 0), tol=np.finfo(float).tiny)
-        return max(float(values[0]), np.finfo(float).eps ** 2)
+    vector: Callable[[], np.ndarray]
+    most_steps: int
+    exact_inverse: Callable[[], Operator] | None = None
 
 
 def as_operator(matrix: Any, space: Space | None = None) -> Operator:
@@ -87,15 +81,13 @@ def as_operator(matrix: Any, space: Space | None = None) -> Operator:
 class ConjugateGradient:
     """Solves K x = b for any number of right-hand sides, with K and its preconditioner M symmetric and positive.
 
-    The error obeys ‖e‖²_K ≤ φ rᵀMr / λ, where λ is the lowest eigenvalue of MK and φ ≤ 1 follows from the direction
-    weights. Lanczos estimates λ, and the lowest estimate stays with this object, because a later, warm start has a
-    residual that hardly shows the slow modes.
-
-    Attributes:
-        lowest: The lowest eigenvalue of MK seen so far. It starts at `expected_lowest`, for callers who know more.
-        best_reduction: The furthest that any solve has cut rᵀMr, which says how well `lowest` has been probed.
-        sketch: A cheaper matrix within about 1e-4 of K, which `solve` uses for its steps. Residuals come from K
-            itself now and then and at the end, so the result does not depend on it. If it misleads, it is dropped.
+    Args:
+        matrix: K, as an array, a sparse matrix or a LinearOperator.
+        preconditioner: M, in the same forms or as a function. The default is the identity.
+        expected_lowest: A low estimate of the lowest eigenvalue of MK. With one, solves stop sooner.
+        cheap_matrix: An operator within about 1e-4 of K, for the steps. Residuals come from K itself now and then and
+            at the end, so the result does not depend on it. A solve that it misleads goes on without it.
+        probe: For an M that may leave a few modes far weaker than `expected_lowest`.
     """
 
     def __init__(
@@ -104,54 +96,18 @@ class ConjugateGradient:
         preconditioner: Any = None,
         *,
         expected_lowest: float = np.inf,
-        sketch: Operator | None = None,
+        cheap_matrix: Operator | None = None,
+        probe: Probe | None = None,
     ) -> None:
-        self.matrix, self.sketch = as_operator(matrix), sketch
+        self.matrix = as_operator(matrix)
         self.space = self.matrix.domain
         self.preconditioner = (
             Diagonal(self.space) if preconditioner is None else as_operator(preconditioner, self.space)
         )
-        self.lowest, self.best_reduction = expected_lowest, 1.0
-        self._safety = SAFETY if expected_lowest < np.inf else SAFETY_UNINFORMED
-
-    def iterate(self, x: np.ndarray, r: np.ndarray, rhs: np.ndarray | None = None) -> Iterator[Recurrence]:
-        """Yield the state at the start and after each step. `x` and its residual `r` are updated in place.
-
-        Only if `rhs` is given may the steps use the sketch, and the run then ends early if that misleads it.
-        """
-        matrix = self.matrix if rhs is None or self.sketch is None else self.sketch
-        direction = self.preconditioner.apply(r)
-        state = Recurrence(x, r, self._energy(r, direction))
-        yield state
-        refreshed = state.rz
-        while state.rz > 0:
-            image = matrix.apply(direction)
-            curvature = self.space.dot(direction, image)
-            if not 0 < curvature < np.inf:
-                raise ConvergenceError(f"the matrix is not positive definite: a direction has pᵀKp = {curvature:g}")
-            length = state.rz / curvature
-            kernels.combine(x, 1, direction, length)
-            kernels.combine(r, 1, image, -length)
-            del image
-            refresh = matrix is not self.matrix and state.rz < REFRESH_AT * refreshed
-            if refresh and rhs is not None:
-                r[:], refreshed = self._residual(rhs, x), state.rz
-            z = self.preconditioner.apply(r)
-            previous, state.rz = state.rz, self._energy(r, z)
-            if refresh and state.rz > MISLED_AT * previous:
-                self.sketch = None
-                return
-            state.lengths.append(length)
-            state.weights.append(state.rz / previous)
-            kernels.combine(direction, state.weights[-1], z, 1)
-            del z
-            yield state
-
-    def _energy(self, r: np.ndarray, z: np.ndarray) -> float:
-        rz = self.space.dot(r, z)
-        if not 0 <= rz < np.inf:
-            raise ConvergenceError(f"the preconditioner is not positive definite, or NaN arose: rᵀMr = {rz:g}")
-        return rz
+        self.expected_lowest = expected_lowest
+        self.cheap_matrix = cheap_matrix
+        self._probe = probe
+        self._probed_lowest: float | None = None
 
     def solve(
         self,
@@ -162,89 +118,209 @@ class ConjugateGradient:
         start: np.ndarray | None = None,
         progress: Callable[[Progress], None] | None = None,
         relative: float = 0.0,
+        known: Spectrum | None = None,
     ) -> CGResult:
         """Iterate until ‖x − x*‖_K ≤ max(`tol`, `relative` ‖x* − start‖_K), and confirm that with the true residual.
+
+        Args:
+            maxiter: The most iterations; 10,000 by default.
+            start: The first iterate; zero by default.
+            progress: Called at the start and after every iteration.
+            known: The `spectrum` of an earlier result of this solver. A warm start hardly shows the slow modes.
 
         Raises:
             ConvergenceError: With the last `CGResult` in its `last`.
         """
-        if not (0 < tol < np.inf or (tol == 0 and relative > 0)):
-            raise InputError(f"the tolerance must be a positive number, not {tol}")
-        limit = DEFAULT_MAXITER if maxiter is None else maxiter
-        if limit < 0:
-            raise InputError(f"maxiter cannot be negative; got {maxiter}")
-        rhs = self._vector(rhs, "the right-hand side")
-        x = self.space.zeros() if start is None else self._vector(start, "the start").copy()
-        r = rhs.copy() if start is None else self._residual(rhs, x)
-        history: list[float] = []
-        gained, confirmed = 0.0, np.inf
-        try:
-            while True:
-                del history[-1:]  # a restart estimates the same iterate again
-                for error, eigenvalue, fall in self._errors(x, r, rhs):  # noqa: B007
-                    history.append(error)
-                    gained += fall
-                    goal = max(tol, relative * gained**0.5)
-                    if progress is not None:
-                        progress(Progress(len(history) - 1, error, goal, x))
-                    if error <= goal:
-                        break
-                    if len(history) > limit:
-                        raise ConvergenceError(
-                            f"no convergence in {limit} iterations: the error is about {error:.3g}, not {goal:.3g}"
-                        )
-                # Rounding makes the updated residual drift from the true one, and the drift has an error of its own.
-                drift, r = r, self._residual(rhs, x)
-                kernels.combine(drift, -1, r, 1)
-                hidden = (abs(self.space.dot(drift, self.preconditioner.apply(drift))) / eigenvalue) ** 0.5
-                history[-1] += hidden
-                if history[-1] <= goal:
-                    return CGResult(x, len(history) - 1, history[-1], np.array(history), True)
-                if hidden > goal and self.sketch is not None:
-                    self.sketch = None
-                elif history[-1] > 0.9 * confirmed:
-                    raise ConvergenceError(
-                        f"rounding stops the error at about {history[-1]:.3g}, above the tolerance of {goal:.3g}"
-                    )
-                confirmed = history[-1]
-        except ConvergenceError as failure:
-            history = history or [np.inf]
-            failure.last = CGResult(x, len(history) - 1, history[-1], np.array(history), False)
-            raise
+        return self.solve_many([rhs], tol, maxiter, starts=[start], progress=progress, relative=relative, known=known)[
+            0
+        ]
 
-    def _errors(self, x: np.ndarray, r: np.ndarray, rhs: np.ndarray) -> Iterator[tuple[float, float, float]]:
-        """Iterate, and yield the error bound, the eigenvalue that it assumes, and the last step's fall in ‖e‖²_K."""
-        lowest: list[float] = []
-        first = previous = phi = 1.0
-        for state in self.iterate(x, r, rhs):
-            steps, fall = len(state.lengths), 0.0
-            if steps == 0:
-                first = state.rz
-            else:
-                fall, phi = state.lengths[-1] * previous, phi / (phi + state.weights[-1])
-                self.lowest = min(self.lowest, state.lowest_eigenvalue())
-                self.best_reduction = min(self.best_reduction, state.rz / first)
-            previous = state.rz
-            lowest.append(self.lowest)
-            safety = float(np.clip(self.best_reduction / TRIED_AT, self._safety, SAFETY_UNINFORMED))
-            if self.lowest < 0.85 * lowest[max(steps - max(2, steps // 8), 0)]:
-                safety *= SAFETY_WHILE_FALLING
-            eigenvalue = self.lowest / safety
-            unknown = self.lowest == np.inf and state.rz > 0
-            yield np.inf if unknown else (phi * state.rz / eigenvalue) ** 0.5, eigenvalue, fall
+    def solve_many(
+        self,
+        rhs: Sequence[np.ndarray],
+        tol: float = 0.1,
+        maxiter: int | None = None,
+        *,
+        starts: Sequence[np.ndarray | None] | None = None,
+        progress: Callable[[Progress], None] | None = None,
+        relative: float = 0.0,
+        known: Spectrum | None = None,
+    ) -> list[CGResult]:
+        """`solve` for several right-hand sides in step, each with its own stop. All of them are in memory at once."""
+        if not (tol == 0 and relative > 0):
+            check_tolerance(tol)
+        request = _Request(tol, relative, iteration_limit(maxiter), progress, known or Spectrum())
+        solves = [_Solve(self, request, b, start) for b, start in zip(rhs, starts or [None] * len(rhs), strict=True)]
+        tasks: list[Task[Any]] = [solve.run() for solve in solves]
+        if self._probe is not None and self._probed_lowest is None:
+            if self._probe.exact_inverse is None:
+                tasks.append(self._run_probe(self._probe))
+            else:  # it may change M, so it goes first
+                run_alone(self._run_probe(self._probe))
+        return run_together(tasks)[: len(solves)]
 
-    def _residual(self, rhs: np.ndarray, x: np.ndarray) -> np.ndarray:
-        r = self.matrix.apply(x)
+    def _run_probe(self, probe: Probe) -> Task[None]:
+        def search(matrix: Operator) -> Task[tuple[float, bool]]:
+            run = Recurrence(self.preconditioner, self.space.zeros(), probe.vector())
+            return probe_spectrum(matrix, run, probe.most_steps)
+
+        lowest, settled = yield from search(self.cheap_matrix or self.matrix)
+        if self.cheap_matrix is not None and lowest < CHEAP_LOWEST:
+            lowest, settled = yield from search(self.matrix)
+        if not settled and probe.exact_inverse is not None:
+            self.preconditioner = probe.exact_inverse()
+            self.expected_lowest = 1.0
+            lowest, _ = yield from search(self.matrix)
+        self._probed_lowest = lowest
+
+    def probed_lowest(self) -> Task[float | None]:
+        """The lowest eigenvalue that the probe found, once it has ended, or None if there is no probe."""
+        if self._probe is not None and self._probed_lowest is None:
+            yield None
+        return self._probed_lowest
+
+    def iterate(self, x: np.ndarray, r: np.ndarray) -> Iterator[Recurrence]:
+        """Yield the state at the start and after each step, with no stop rule. `x` and its residual `r` are updated."""
+        run = Recurrence(self.preconditioner, x, r)
+        run_alone(run.turn())
+        yield run
+        while run.energy > 0:
+            run_alone(run.step(self.matrix))
+            yield run
+
+    def residual(self, rhs: np.ndarray, x: np.ndarray) -> Task[np.ndarray]:
+        r = yield self.matrix, x
         kernels.combine(r, -1, rhs, 1)
         return r
 
-    def _vector(self, values: np.ndarray, what: str) -> np.ndarray:
-        if np.iscomplexobj(values) or np.shape(values) != (self.space.size,):
-            raise InputError(f"{what} must be a real vector of {self.space.size} entries, not {np.shape(values)}")
-        vector = np.ascontiguousarray(values, dtype=np.float64)
-        if not np.isfinite(self.space.dot(vector, vector)):
-            raise InputError(f"{what} holds NaN or infinite values")
-        return vector
+    def guarded_step(self, run: Recurrence, rhs: np.ndarray) -> Task[bool]:
+        """A step with the cheap matrix, if there is one. It gives False if that has misled the run, which must end."""
+        if self.cheap_matrix is None:
+            yield from run.step(self.matrix)
+            return True
+        yield from run.advance(self.cheap_matrix)
+        before = run.energy
+        due = before < REFRESH_AT * run.confirmed_energy
+        if due:
+            run.r[:] = yield from self.residual(rhs, run.x)
+            run.confirmed_energy = before
+        yield from run.turn()
+        return not (due and run.energy > MISLED_AT * before)
+
+
+@dataclass(frozen=True)
+class _Request:
+    tol: float
+    relative: float
+    limit: int
+    progress: Callable[[Progress], None] | None
+    known: Spectrum
+
+
+class _Solve:
+    """One right-hand side: runs of CG, until the true residual confirms that the last has reached the goal."""
+
+    def __init__(self, solver: ConjugateGradient, request: _Request, rhs: np.ndarray, start: np.ndarray | None) -> None:
+        self._solver = solver
+        self._request = request
+        self._rhs = _checked_vector(solver.space, rhs, "the right-hand side")
+        self._is_warm = start is not None
+        self._x = solver.space.zeros() if start is None else _checked_vector(solver.space, start, "the start").copy()
+        self._history: list[float] = []
+        self._gained = 0.0
+        self._goal = request.tol
+        self._is_misled = False
+
+    def run(self) -> Task[CGResult]:
+        hint = self._solver.expected_lowest
+        self._bound = ErrorBound(Spectrum(hint).with_knowledge_of(self._request.known), informed=hint < np.inf)
+        try:
+            r = yield from self._converge()
+            if hint == np.inf:
+                yield from self._refuse_blind_preconditioner(r)
+        except ConvergenceError as failure:
+            failure.last = self._result(converged=False)
+            raise
+        return self._result(converged=True)
+
+    def _result(self, converged: bool) -> CGResult:
+        history = np.array(self._history or [np.inf])
+        return CGResult(self._x, len(history) - 1, float(history[-1]), history, converged, self._bound.spectrum)
+
+    def _converge(self) -> Task[np.ndarray]:
+        solver, history = self._solver, self._history
+        r = (yield from solver.residual(self._rhs, self._x)) if self._is_warm else self._rhs.copy()
+        before = np.inf
+        while True:
+            gained = yield from self._descend(Recurrence(solver.preconditioner, self._x, r))
+            self._gained += gained
+            # Rounding makes the updated residual drift from the true one, and the drift has an error of its own.
+            drift = r
+            r = yield from solver.residual(self._rhs, self._x)
+            kernels.combine(drift, -1, r, 1)
+            energy = abs(solver.space.dot(drift, (yield solver.preconditioner, drift)))
+            del drift
+            rounding = (energy / self._bound.eigenvalue) ** 0.5
+            if before < np.inf and gained > 0:
+                # That puts all of it into the weakest mode. A restart has measured the error of the last drift.
+                rounding = min(rounding, 2 * gained**0.5)
+            history[-1] += rounding
+            if history[-1] <= self._goal:
+                return r
+            if rounding > self._goal and solver.cheap_matrix is not None and not self._is_misled:
+                self._is_misled = True
+            elif history[-1] > STALLED * before:
+                raise ConvergenceError(
+                    f"rounding stops the error at about {history[-1]:.3g}, above the tolerance of {self._goal:.3g}"
+                )
+            before = history[-1]
+
+    def _descend(self, run: Recurrence) -> Task[float]:
+        """Step until the bound meets the goal or the cheap matrix misleads, and give the fall in ‖x − x*‖²_K."""
+        solver, request, history = self._solver, self._request, self._history
+        del history[-1:]  # a restart estimates the same iterate again
+        yield from run.turn()
+        while True:
+            self._goal = max(request.tol, request.relative * (self._gained + run.gained) ** 0.5)
+            error = self._bound(run)
+            if error <= self._goal and (lowest := (yield from solver.probed_lowest())) is not None:
+                self._bound.learn(lowest)
+                error = self._bound(run)
+            history.append(error)
+            if request.progress is not None:
+                request.progress(Progress(len(history) - 1, error, self._goal, self._x, self._bound.spectrum))
+            if error <= self._goal:
+                return run.gained
+            if len(history) > request.limit:
+                raise ConvergenceError(
+                    f"no convergence in {request.limit} iterations: "
+                    f"the error is about {error:.3g}, not {self._goal:.3g}"
+                )
+            if self._is_misled:
+                yield from run.step(solver.matrix)
+            elif not (yield from solver.guarded_step(run, self._rhs)):
+                self._is_misled = True
+                history[-1] = np.inf
+                return run.gained
+
+    def _refuse_blind_preconditioner(self, r: np.ndarray) -> Task[None]:
+        """The bound rests on rᵀMr, which a singular M keeps small. Whatever M is, ‖x − x*‖_K ≥ rᵀr / ‖r‖_K."""
+        space = self._solver.space
+        length, curvature = space.dots([(r, r), (r, (yield self._solver.matrix, r))])
+        if curvature > 0 and (least := length / curvature**0.5) > self._goal:
+            self._history[-1] = least
+            raise ConvergenceError(
+                f"the preconditioner is not positive definite: it is blind to an error of at least {least:.3g}"
+            )
+
+
+def _checked_vector(space: Space, values: np.ndarray, what: str) -> np.ndarray:
+    if np.iscomplexobj(values) or np.shape(values) != (space.size,):
+        raise InputError(f"{what} must be a real vector of {space.size} entries, not {np.shape(values)}")
+    vector = np.ascontiguousarray(values, dtype=np.float64)
+    if not np.isfinite(space.dot(vector, vector)):
+        raise InputError(f"{what} holds NaN or infinite values")
+    return vector
 
 
 def cg(
@@ -254,7 +330,13 @@ def cg(
     maxiter: int | None = None,
     *,
     preconditioner: Any = None,
-    **options: Any,
+    start: np.ndarray | None = None,
+    progress: Callable[[Progress], None] | None = None,
+    relative: float = 0.0,
 ) -> CGResult:
-    """Solve once with any symmetric positive definite `matrix`. `ConjugateGradient.solve` lists the options."""
-    return ConjugateGradient(matrix, preconditioner).solve(rhs, tol, maxiter, **options)
+    """Solve `matrix` x = `rhs` once, for any symmetric positive definite matrix.
+
+    The arguments and the result are those of `ConjugateGradient` and its `solve`.
+    """
+    solver = ConjugateGradient(matrix, preconditioner)
+    return solver.solve(rhs, tol, maxiter, start=start, progress=progress, relative=relative)

@@ -7,7 +7,8 @@ from typing import Any
 import numpy as np
 
 from ..errors import ConvergenceError
-from .cg import ConjugateGradient, Recurrence, as_operator
+from .cg import ConjugateGradient, as_operator
+from .recurrence import Recurrence
 from .sampling import Estimate, average, check_request, generator
 
 MOST_STEPS = 50_000
@@ -49,17 +50,15 @@ def probe_logarithm(
     value. It ends on the least residual of the Krylov space, φ rᵀMr, which bounds the weight of all the eigenvalues
     that Lanczos has yet to find below its lowest node.
     """
-    weight, phi, left = 0.0, 1.0, 0.0
+    left = 0.0
     for state in solver.iterate(solver.space.zeros(), vector.copy()):
-        if not state.lengths:
-            weight = state.rz
+        if not state.steps:
             continue
         if each is not None:
             each()
-        phi /= phi + state.weights[-1]
-        if (left := UNRESOLVED_DEPTH * phi * state.rz) <= bias:
-            return weight * log_quadrature(state), left
-        if len(state.lengths) >= MOST_STEPS:
+        if (left := UNRESOLVED_DEPTH * state.least_energy) <= bias:
+            return state.first_energy * log_quadrature(state), left
+        if state.steps >= MOST_STEPS:
             raise ConvergenceError(
                 f"the log-determinant has not settled in {MOST_STEPS:,} Lanczos steps: its bias may be {left:.3g}, "
                 f"not {bias:.3g}; the matrix is singular or needs a closer reference"

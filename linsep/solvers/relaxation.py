@@ -7,24 +7,26 @@ from collections.abc import Callable
 
 import numpy as np
 
-from ..errors import ConvergenceError, InputError
+from ..errors import ConvergenceError
 from ..operators import kernels
 from ..operators.base import Operator
-from .cg import DEFAULT_MAXITER, CGResult, ConjugateGradient, Progress
+from .cg import CGResult, ConjugateGradient, Progress
+from .requests import iteration_limit
 
 MEASURED_TO = 0.1  # the relative error of a measuring solve, which adds at most 0.5% to the result
 
 
 class Relaxation:
-    """Solves `referee`'s system by repeating `step`, which converges if the eigenvalues of MK lie between 0 and 2.
+    """Solves `judge`'s system by repeating `step`, which converges if the eigenvalues of MK lie between 0 and 2.
 
     The size of a step says little about the error, since the slowest modes hardly move. So the error ‖e‖²_K = rᵀK⁻¹r
-    is measured by a short solve with `referee`: at every fourfold count, and before stopping. In between it is scaled
-    with rᵀMr. The referee never changes the iterate.
+    is measured by a short solve with `judge`: at every fourfold count, and before stopping. In between it is scaled
+    with rᵀMr. The judge never changes the iterate.
     """
 
-    def __init__(self, step: Operator, referee: ConjugateGradient) -> None:
-        self.step, self.referee = step, referee
+    def __init__(self, step: Operator, judge: ConjugateGradient) -> None:
+        self.step = step
+        self.judge = judge
 
     def solve(
         self,
@@ -40,20 +42,25 @@ class Relaxation:
         Raises:
             ConvergenceError: With the last `CGResult` in its `last`.
         """
-        limit, space = DEFAULT_MAXITER if maxiter is None else maxiter, self.referee.space
-        if limit < 0:
-            raise InputError(f"maxiter cannot be negative; got {maxiter}")
+        limit = iteration_limit(maxiter)
+        space = self.judge.space
         x = space.zeros() if start is None else start.copy()
         history: list[float] = []
-        ratio, due = 0.0, 0
+        ratio = 0.0
+        due = 0
         for iteration in range(limit + 1):
-            r = rhs - self.referee.matrix.apply(x)
+            r = rhs - self.judge.matrix.apply(x)
             change = self.step.apply(r)
             size = abs(space.dot(r, change)) ** 0.5
             error = ratio * size
             if error <= tol or iteration in (due, limit):
-                error = self._measure(r, tol, CGResult(x, iteration, np.inf, np.array([*history, np.inf]), False))
-                ratio, due = error / size if size else 0.0, max(4 * iteration, 4)
+                try:
+                    error = measured_error(self.judge, r, tol)
+                except ConvergenceError as failure:
+                    failure.last = CGResult(x, iteration, np.inf, np.array([*history, np.inf]), False)
+                    raise
+                ratio = error / size if size else 0.0
+                due = max(4 * iteration, 4)
             history.append(error)
             if progress is not None:
                 progress(Progress(iteration, error, tol, x))
@@ -67,11 +74,9 @@ class Relaxation:
             CGResult(x, limit, error, np.array(history), False),
         )
 
-    def _measure(self, r: np.ndarray, tol: float, unmeasured: CGResult) -> float:
-        """CG leaves a remainder that is K-orthogonal to what it found, so their squares add."""
-        try:
-            found = self.referee.solve(r, MEASURED_TO * tol, relative=MEASURED_TO)
-        except ConvergenceError as failure:
-            failure.last = unmeasured
-            raise
-        return float(np.sqrt(abs(self.referee.space.dot(r, found.x)) + found.error**2))
+
+def measured_error(solver: ConjugateGradient, r: np.ndarray, tol: float) -> float:
+    """‖x − x*‖_K for the iterate whose residual is `r`, from above, and to a tenth of `tol` or half a percent."""
+    found = solver.solve(r, MEASURED_TO * tol, relative=MEASURED_TO)
+    # CG leaves a remainder that is K-orthogonal to what it found, so their squares add.
+    return float(np.sqrt(abs(solver.space.dot(r, found.x)) + found.error**2))

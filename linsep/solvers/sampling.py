@@ -7,6 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from ..errors import InputError
+from .requests import check_seed
 
 log = logging.getLogger("linsep")
 
@@ -38,8 +39,7 @@ def generator(seed: int, *labels: int) -> np.random.Generator:
 
 
 def check_request(seed: int, accuracy: float | None, probes: int | None, fewest: int = 2) -> None:
-    if not (isinstance(seed, int | np.integer) and seed >= 0):
-        raise InputError(f"the seed must be a whole number from 0 up, not {seed!r}")
+    check_seed(seed)
     if accuracy is not None and not 0 < accuracy < np.inf:
         raise InputError(f"`accuracy` is the standard error that is wanted, so it must be positive, not {accuracy}")
     if probes is not None and not (isinstance(probes, int | np.integer) and fewest <= probes <= MOST_PROBES):

@@ -7,15 +7,19 @@ import numpy as np
 
 from ..errors import ConvergenceError
 from ..operators import kernels
-from .cg import DEFAULT_MAXITER, ConjugateGradient, as_operator
+from .cg import ConjugateGradient, as_operator
+from .lockstep import Task, run_alone
+from .recurrence import Recurrence
+from .requests import DEFAULT_MAXITER
 from .sampling import Estimate, average, check_request, generator
+from .stop_rule import likely_squared_error
 
 # A plateau can look settled, so a solve must also bound ‖e‖²_K by this share of what it has gained,
 SHARE_LEFT = 0.1
 NEGLIGIBLE_SHARE = 1e-12  # or by this share of xᵀKx, which is for a start that was right already.
 
 
-def solve_until_settled(
+def settle(
     solver: ConjugateGradient,
     rhs: np.ndarray,
     measure: Callable[[np.ndarray], Any],
@@ -23,46 +27,46 @@ def solve_until_settled(
     start: np.ndarray | None = None,
     each: Callable[[], None] | None = None,
     harmless: float = 0.0,
-) -> tuple[np.ndarray, float]:
-    """Iterate until `measure(x)` has stayed within `tolerance(measure(x))` over the last third of the steps.
+) -> Task[tuple[np.ndarray, float]]:
+    """A task: iterate until `measure(x)` has stayed within `tolerance(measure(x))` over the last third of the steps.
 
     A sum over many modes settles long before the worst linear statistic does, on which `solver.solve` stops.
-    Returns x, and the largest change over that stretch as a share of the tolerance. `each` is called with every
+    It gives x, and the largest change over that stretch as a share of the tolerance. `each` is called with every
     application of K. `harmless` is a ‖e‖²_K too small to matter to the measure: without it, the better the start,
     the less there is to gain and the further a solve must go.
     """
-    space, tick = solver.space, each or (lambda: None)
-    x, r, energy = space.zeros(), rhs.copy(), 0.0
+    space = solver.space
+    tick = each or (lambda: None)
+    run = Recurrence(solver.preconditioner, space.zeros(), rhs.copy())
+    energy = 0.0
     if start is not None:
-        image = solver.matrix.apply(start)
+        image = yield solver.matrix, start
         tick()
         if (curvature := space.dot(start, image)) > 0:
             length = space.dot(start, rhs) / curvature  # the best multiple, so that no start is worse than none
-            kernels.combine(x, 1, start, length)
-            kernels.combine(r, 1, image, -length)
+            kernels.combine(run.x, 1, start, length)
+            kernels.combine(run.r, 1, image, -length)
             energy = length**2 * curvature
         del image
-    history: list[Any] = []
-    phi, gained, previous = 1.0, 0.0, 0.0
-    for state in solver.iterate(x, r, rhs):
-        steps = len(history)
-        history.append(measure(x))
-        if steps:
-            tick()
-            phi, gained = phi / (phi + state.weights[-1]), gained + state.lengths[-1] * previous
-            solver.lowest = min(solver.lowest, state.lowest_eigenvalue())
-            left = phi * state.rz / solver.lowest
-            if left <= NEGLIGIBLE_SHARE**2 * (energy + gained):
-                return x, 0.0
-            stretch = np.array(history[-1 - max(2, steps // 3) :])
-            change = float(np.max(np.abs(stretch - history[-1]) / tolerance(history[-1]), initial=0))
-            if steps >= 2 and change <= 1 and left <= max(SHARE_LEFT * gained, NEGLIGIBLE_SHARE * energy, harmless):
-                return x, change
-            if steps >= DEFAULT_MAXITER:
-                raise ConvergenceError(f"a solve has not settled in {steps:,} iterations")
-        previous = state.rz
-    # With a residual left, the solver's sketch of K has misled it, and is dropped.
-    return solve_until_settled(solver, rhs, measure, tolerance, x, each, harmless) if previous else (x, 0.0)
+    yield from run.turn()
+    history = [measure(run.x)]
+    while run.energy > 0:
+        if not (yield from solver.guarded_step(run, rhs)):
+            exact = ConjugateGradient(solver.matrix, solver.preconditioner, expected_lowest=solver.expected_lowest)
+            return (yield from settle(exact, rhs, measure, tolerance, run.x, each, harmless))
+        tick()
+        history.append(measure(run.x))
+        left = likely_squared_error(run, solver.expected_lowest)
+        if left <= NEGLIGIBLE_SHARE**2 * (energy + run.gained):
+            break
+        stretch = np.array(history[-1 - max(2, run.steps // 3) :])
+        change = float(np.max(np.abs(stretch - history[-1]) / tolerance(history[-1]), initial=0))
+        enough = max(SHARE_LEFT * run.gained, NEGLIGIBLE_SHARE * energy, harmless)
+        if run.steps >= 2 and change <= 1 and left <= enough:
+            return run.x, change
+        if run.steps >= DEFAULT_MAXITER:
+            raise ConvergenceError(f"a solve has not settled in {run.steps:,} iterations")
+    return run.x, 0.0
 
 
 def probe_inverse(
@@ -70,7 +74,7 @@ def probe_inverse(
 ) -> tuple[float, float]:
     """vᵀK⁻¹v, and an estimate of its bias, which is at most `bias`. CG misses it by only the square of its error."""
     dot = solver.space.dot
-    x, change = solve_until_settled(solver, vector, lambda x: dot(vector, x), lambda _: bias, each=each)
+    x, change = run_alone(settle(solver, vector, lambda x: dot(vector, x), lambda _: bias, each=each))
     return dot(vector, x), change * bias
 
 

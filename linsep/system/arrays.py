@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..model.quantities import carries_unit
 from ..operators.geometry import Geometry
 
 Refusal = Callable[[str], InputError]
@@ -16,6 +17,8 @@ BEAM_FLOOR = 1e-3  # a beam has ended once it is below this
 
 def as_real(values: Any, what: str, refuse: Refusal) -> np.ndarray:
     """A real array, with NaN where a masked array is masked. It may be the caller's own: do not write to it."""
+    if carries_unit(values):
+        raise refuse(f"the {what} must be plain numbers, not a quantity; convert it and pass .value")
     try:
         array = np.ma.asanyarray(values)
     except ValueError:

@@ -9,7 +9,7 @@ import numpy as np
 from ..errors import InputError
 from ..model.band import Band
 from ..model.component import Component
-from ..model.priors import LaplacianPrior
+from ..model.term import Term
 from .base import System
 from .grids import default_padding
 from .harmonic.checks import check_system
@@ -19,6 +19,8 @@ from .pixel.checks import check_pixel_system
 from .pixel.system import PixelSystem
 
 log = logging.getLogger("linsep")
+
+UNKNOWNS = ("auto", "harmonic", "pixels")
 
 
 @dataclass(frozen=True)
@@ -30,35 +32,51 @@ class Layout:
     padding: int
 
 
-def choose_layout(bands: Sequence[Band], components: Sequence[Component], padding: int | None) -> Layout:
+def choose_layout(bands: Sequence[Band], components: Sequence[Component], padding: int | None, unknowns: str) -> Layout:
     if padding is not None and not (isinstance(padding, int | np.integer) and padding >= 0):
         raise InputError(f"`padding` must be a whole number of pixels from 0 up, not {padding!r}")
-    pixels = has_pixel_unknowns(bands, components)
+    if unknowns not in UNKNOWNS:
+        raise InputError(f"`unknowns` must be one of {UNKNOWNS}, not {unknowns!r}")
+    obstacle = obstacle_to_pixels(bands, components)
+    if unknowns == "pixels" and obstacle is not None:
+        raise InputError(f"the unknowns cannot be pixels, since {obstacle}")
+    pixels = unknowns != "harmonic" and obstacle is None
     if padding is None:
         # Nothing would hold a component with a flat prior in the margin.
-        flat = any(c.prior is None or not np.all(getattr(c.prior, "theta", 1) != 0) for c in components)
+        flat = any(np.any(np.equal(component.prior_or_flat.weight, 0)) for component in components)
         padding = 0 if pixels or flat else default_padding(bands)
     return Layout(pixels, not pixels and bands[0].pixel_size is None, padding)
 
 
-def has_pixel_unknowns(bands: Sequence[Band], components: Sequence[Component]) -> bool:
-    """Pixels serve when nothing in the model is a function of l."""
-    sharp = not any(band.has_beam or band.has_pixel_window for band in bands)
-    one_grid = len({band.shape[-1:] for band in bands}) == 1
-    local = all(
-        (c.prior is None or isinstance(c.prior, LaplacianPrior)) and c.lmax is None and c.template is None
-        for c in components
-    )
-    return sharp and one_grid and local
+def obstacle_to_pixels(bands: Sequence[Band], components: Sequence[Component]) -> str | None:
+    """Pixels serve when nothing in the model is a function of l. This is the first thing that is, if any."""
+    for band in bands:
+        if band.has_beam or band.has_pixel_window or band.filter is not None:
+            return f"band {band.label!r} has a beam, a pixel window or a filter"
+        if band.shape[-1:] != bands[0].shape[-1:]:
+            return f"bands {bands[0].label!r} and {band.label!r} are on different grids"
+    for component in components:
+        if not component.prior_or_flat.is_local or component.lmax is not None or component.template is not None:
+            return f"component {component.name!r} has a spectrum, an lmax or a template"
+    return None
 
 
-def assemble(layout: Layout, observations: Sequence[Observation], components: Sequence[Component]) -> System:
-    if layout.pixels:
-        pixel_system = PixelSystem.assemble(observations, components)
-        check_pixel_system(pixel_system)
-        return pixel_system
-    system = HarmonicSystem.assemble(observations, components)
-    check_system(system.uniform)
+def assemble(
+    layout: Layout,
+    observations: Sequence[Observation],
+    components: Sequence[Component],
+    terms: Sequence[Term] = (),
+    checked: System | None = None,
+) -> System:
+    """The system, once checked. It needs no checks if a `checked` one holds the same modes by its priors."""
+    kind = PixelSystem if layout.pixels else HarmonicSystem
+    system = kind.assemble(observations, components).with_terms(terms)
+    if checked is not None and system.drift_from(checked) < np.inf:
+        return system
+    if isinstance(system, PixelSystem):
+        check_pixel_system(system)
+        return system
+    check_system(system)
     if any(kind != "T" for _, kind in system.rows) and all(field.kind == "T" for field in system.fields):
         log.warning("no component is polarised, so nothing fits Q and U; give a prior with EE and BB, or `stokes`")
     return system

@@ -1,27 +1,23 @@
 """K s = b, whatever the unknowns are."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterable, Mapping
-from dataclasses import dataclass
-from functools import cached_property
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, reduce
+from typing import Self
 
 import numpy as np
 
-from ..errors import InputError
-from ..operators.base import BlockDiagonal, Operator
+from ..model.component import Component
+from ..model.term import Term
+from ..operators.base import BlockDiagonal, Operator, Sum
 from ..operators.geometry import Geometry
+from ..operators.noise import MissingNoisePart
 from ..operators.precision import Precision
 from ..operators.spaces import ProductSpace
 from .observation import Observation
-
-
-@dataclass(frozen=True)
-class Field:
-    """One scalar field among the unknowns: the T, E or B of a component."""
-
-    component: str
-    kind: str
-    lmax: int
+from .terms import PlacedTerm, place_term
+from .unknowns import Field, Unknowns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -35,7 +31,8 @@ class System(ABC):
         geometry: The finest band's.
         space: The unknowns, with one part per field.
         mean: μ, or None for zero.
-        pull: Λt, or None for zero.
+        coupling: Λt, or None for zero.
+        terms: Users' own, each of which adds to K and b.
     """
 
     geometry: Geometry
@@ -46,7 +43,47 @@ class System(ABC):
     samplers: tuple[Operator, ...]
     prior: Precision
     mean: np.ndarray | None = None
-    pull: np.ndarray | None = None
+    coupling: np.ndarray | None = None
+    terms: tuple[PlacedTerm, ...] = ()
+
+    @classmethod
+    @abstractmethod
+    def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> Self:
+        """The system of these components, whose priors must all have their weights."""
+
+    def with_terms(self, terms: Sequence[Term]) -> Self:
+        if not terms:
+            return self
+        return replace(self, terms=tuple(place_term(term, self.unknowns, self.restriction) for term in terms))
+
+    @property
+    @abstractmethod
+    def unknowns(self) -> Unknowns:
+        """What turns a vector of `space` into maps."""
+
+    @property
+    @abstractmethod
+    def restriction(self) -> Operator:
+        """The projector on what is solved for. CG would leave the rest as it is."""
+
+    @property
+    @abstractmethod
+    def typical_root(self) -> Operator:
+        """The root of the diagonal that K would have if the bands were observed everywhere."""
+
+    @property
+    @abstractmethod
+    def variances(self) -> np.ndarray:
+        """The prior's variances in some fixed order: zero for dead modes, and ∞ for free ones."""
+
+    def drift_from(self, other: "System") -> float:
+        """The largest change in the logarithm of a prior's or a band's variance. It is ∞ if other modes are held."""
+        mine, theirs = (np.concatenate([s.variances, *(o.mean_weight for o in s.observations)]) for s in (self, other))
+        if self.fields != other.fields or mine.shape != theirs.shape:
+            return np.inf
+        moved = mine != theirs
+        with np.errstate(divide="ignore"):
+            return float(np.abs(np.log(mine[moved]) - np.log(theirs[moved])).max(initial=0))
 
     @cached_property
     def response(self) -> Operator:
@@ -65,17 +102,22 @@ class System(ABC):
         return self.mixing.T @ self._per_band(y.T @ observation.noise @ y for y, observation in pairs) @ self.mixing
 
     @cached_property
+    def fixed_term(self) -> Operator:
+        """All of K but the components' priors."""
+        return reduce(Sum, (term.matrix for term in self.terms), self.data_term)
+
+    @cached_property
     def matrix(self) -> Operator:
         """K."""
-        return self.data_term + self.prior.operator
+        return self.fixed_term + self.prior.operator
 
     @property
-    def has_noise_model(self) -> bool:
-        """Whether some band's N⁻¹ is the user's own."""
-        return any(observation.band.noise is not None for observation in self.observations)
+    def calls_users_code(self) -> bool:
+        """Whether some band's noise or filter, or some term, is the user's own. Nothing is known of its weak modes."""
+        return bool(self.terms) or any(observation.calls_users_code for observation in self.observations)
 
     def _per_band(self, blocks: Iterable[Operator]) -> Operator:
-        return BlockDiagonal(list(blocks), concurrent=not self.has_noise_model)
+        return BlockDiagonal(list(blocks), concurrent=not self.calls_users_code)
 
     @cached_property
     def band_space(self) -> ProductSpace:
@@ -102,50 +144,71 @@ class System(ABC):
 
     def rhs(self, data: Iterable[np.ndarray] | None = None) -> np.ndarray:
         """b, for the bands' own data or for one other vector per band."""
+        return self._with_prior_rhs(self.back_project(self._weighted(data)))
+
+    def fluctuation_rhs(self, rng: np.random.Generator) -> np.ndarray:
+        """AᵀN^(−½)ξ₁ + Uᵀξ₂ for white ξ. Its covariance is K, so that of its solution is K⁻¹."""
+        return self._with_prior_noise(self.back_project(self._weighted_noise(rng)), rng)
+
+    def draw_rhs(self, rng: np.random.Generator) -> np.ndarray:
+        """`rhs` plus `fluctuation_rhs`, with one transform per band. Its solution is a draw from the posterior."""
+        maps = map(np.add, self._weighted(None), self._weighted_noise(rng))
+        return self._with_prior_noise(self._with_prior_rhs(self.back_project(maps)), rng)
+
+    def _weighted(self, data: Iterable[np.ndarray] | None) -> Iterable[np.ndarray]:
         vectors = (observation.data() for observation in self.observations) if data is None else data
-        b = self.back_project(o.noise.apply(d) for o, d in zip(self.observations, vectors, strict=True))
+        return (o.noise.apply(d) for o, d in zip(self.observations, vectors, strict=True))
+
+    def _weighted_noise(self, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        return (_coloured(observation.noise.root, rng) for observation in self.observations)
+
+    def _with_prior_rhs(self, b: np.ndarray) -> np.ndarray:
         if self.mean is not None:
             self.prior.operator.add_to(b, self.mean)
-        return b if self.pull is None else b - self.pull
+        if self.coupling is not None:
+            b -= self.coupling
+        return sum((term.rhs for term in self.terms if term.rhs is not None), b)
+
+    def _with_prior_noise(self, b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        for root in (self.prior.root, *(term.root for term in self.terms if term.root is not None)):
+            b += _coloured(root, rng)
+        return b
+
+    def require_roots(self, purpose: str) -> None:
+        """Refuse, naming the band or the term, if some part of K has no root."""
+        self.require_noise_part("root", purpose)
+        for term in self.terms:
+            if term.root is None:
+                raise term.given.error(f"it needs a `root` for {purpose}")
+
+    def require_noise_part(self, part: str, purpose: str) -> None:
+        """Refuse, naming the band, if a user's noise model lacks `part` ("root" or "log_determinant")."""
+        for observation in self.observations:
+            if observation.calls_users_code:
+                try:
+                    getattr(observation.noise, part)
+                except MissingNoisePart as missing:
+                    raise observation.band.error(f"its noise model needs `{missing.args[0]}` for {purpose}") from None
 
     def indices(self, component: str) -> list[int]:
         """Which of the fields belong to `component`."""
-        found = [index for index, field in enumerate(self.fields) if field.component == component]
-        if not found:
-            names = list(dict.fromkeys(field.component for field in self.fields))
-            raise KeyError(f"there is no component {component!r}; the components are {names}")
-        return found
+        return self.unknowns.indices(component)
+
+    def alm(self, x: np.ndarray, component: str) -> np.ndarray:
+        """The component's coefficients in the vector `x`, as users hold them."""
+        return self.unknowns.alm(x, component)
 
     def restrict(self, x: np.ndarray) -> np.ndarray:
-        """`x` with zero in the entries that are not solved for. CG would leave them as they are."""
-        return x
+        return self.restriction.apply(x)
 
     @abstractmethod
     def from_alm(self, alm: Mapping[str, np.ndarray]) -> np.ndarray:
         """The inverse of `alm`, for a start. Components that are not named are zero."""
 
-    @abstractmethod
-    def alm(self, x: np.ndarray, component: str) -> np.ndarray:
-        """The component's coefficients, as users hold them."""
-
-    @abstractmethod
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
-        """The component's whole map, as users hold it, smoothed by a Gaussian of `fwhm` arcmin."""
-
-    def map_share(
-        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
-    ) -> np.ndarray:
-        """This rank's pixels of `map`, which `join` puts together. A system that is not spread has them all."""
-        if pixel_window:
-            raise InputError("the unknowns are pixels, which take no further pixel window")
-        return self.map(x, component, nside, fwhm)
-
-    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
-        return share
-
-    @abstractmethod
-    def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
-        """The component's power per degree: one row, or the rows TT, EE, BB and TE."""
-
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.space.whole_size} unknowns, {len(self.observations)} bands>"
+
+
+def _coloured(root: Operator, rng: np.random.Generator) -> np.ndarray:
+    """A random vector whose covariance is RᵀR."""
+    return root.apply_adjoint(root.target.normal(rng))

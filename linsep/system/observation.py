@@ -8,11 +8,13 @@ from typing import Any
 import numpy as np
 
 from ..model.band import Band
+from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.noise import Noise
 from ..operators.patch import Patch
 from ..operators.templates import MarginalisedNoise, TemplateMaps
 from .arrays import UNSEEN, beam_table, is_good
+from .band_filter import band_filter
 from .band_maps import BandMaps
 from .band_noise import band_noise
 
@@ -26,11 +28,15 @@ class Observation:
     Attributes:
         noise: N⁻¹, marginalised over the amplitudes of any offsets and templates.
         template_names: The names of those amplitudes.
+        noise_scale: The factor that its covariance includes: the band's own, times any that were applied since.
+        filter: What the band's own processing does to the sky's maps, if anything.
     """
 
     maps: BandMaps
     noise: Noise
     template_names: tuple[str, ...] = ()
+    noise_scale: float = 1.0
+    filter: Operator | None = None
 
     @classmethod
     def of(cls, band: Band, geometry: Geometry) -> "Observation":
@@ -41,7 +47,8 @@ class Observation:
             raise band.error("no pixel is observed: the mask, NaN or UNSEEN cover the whole map")
         if lost := maps.count((unmasked & (noise.weights == 0)).any(axis=0)):
             log.warning("band %r: %d NaN, infinite or UNSEEN pixels outside the mask get no weight", band.label, lost)
-        return cls(maps, noise if band.noise_scale == 1 else noise.scaled(band.noise_scale))._with_templates()
+        noise = noise if band.noise_scale == 1 else noise.scaled(band.noise_scale)
+        return cls(maps, noise, noise_scale=band.noise_scale, filter=band_filter(maps))._with_templates()
 
     @property
     def band(self) -> Band:
@@ -63,6 +70,19 @@ class Observation:
     def seen(self) -> np.ndarray:
         """(Stokes, pixel): where the data have weight."""
         return self.noise.weights > 0
+
+    @property
+    def needed(self) -> np.ndarray | None:
+        """The pixels of the sky's maps that matter, or None for all: a filter may read those under the mask."""
+        return self.seen if self.filter is None else None
+
+    def filtered(self, to_maps: Operator) -> Operator:
+        """An operator that gives the band's maps, followed by the band's filter."""
+        return to_maps if self.filter is None else self.filter @ to_maps
+
+    @property
+    def calls_users_code(self) -> bool:
+        return self.band.noise is not None or self.filter is not None
 
     @cached_property
     def sky_fraction(self) -> float:
@@ -107,7 +127,7 @@ class Observation:
 
     def with_noise_scaled(self, factor: float) -> "Observation":
         """The same band with `factor` times the noise covariance."""
-        return replace(self, noise=self.noise.scaled(factor))
+        return replace(self, noise=self.noise.scaled(factor), noise_scale=self.noise_scale * factor)
 
     def _with_templates(self) -> "Observation":
         band, levels, names = self.band, None, []

@@ -60,12 +60,12 @@ def prior_terms(
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The covariance that is left given the template, the mean μ, and Λt. The last two are (field, coefficient)."""
     modes, template = geometry.modes(lmax), component.template
-    mean = pull = None
+    mean = coupling = None
     if component.mean is not None:
         is_alm = np.iscomplexobj(component.mean)
         mean = coefficients(component.mean, "mean", component, kinds, geometry, lmax, is_alm=is_alm)[0]
     if template is None:
-        return covariance, mean, pull
+        return covariance, mean, coupling
     is_alm = template.map is None
     t, covered = coefficients(
         template.alm if is_alm else template.map, "template", component, kinds, geometry, lmax, is_alm=is_alm

@@ -19,9 +19,9 @@ from ..operators.spaces import ProductSpace, Space
 from ..operators.sphere import Sphere
 from ..operators.varying_mixing import Port, VaryingMixing
 from .arrays import BEAM_FLOOR
-from .base import Field
 from .mixing import band_response
 from .observation import Observation
+from .unknowns import Field
 
 log = logging.getLogger("linsep")
 
@@ -138,7 +138,7 @@ def add_variation(
         )
     quadrature, areas = quadrature_grid(geometry, degree)
 
-    transforms = [o.geometry.synthesis(top, o.stokes, o.seen) for o, top in zip(observations, lmax, strict=True)]
+    transforms = [o.geometry.synthesis(top, o.stokes, o.needed) for o, top in zip(observations, lmax, strict=True)]
     mean: Operator = PerDegree(blocks, space, ProductSpace(y.domain for y in transforms))
     samplers = tuple(Diagonal(y.target) if band in direct else y for band, y in enumerate(transforms))
     if direct:

@@ -15,7 +15,6 @@ from ...operators.base import BlockDiagonal, FromFunctions, Operator
 from ...operators.harmonic import PerDegree
 from ...operators.patch import Patch
 from ...operators.per_pixel import PerPixel
-from ...preconditioners.harmonic.blocks import uniform_table
 from ...solvers.cg import ConjugateGradient
 from ...solvers.logdet import Reference, probe_logarithm
 from ...solvers.sampling import Estimate, average, generator
@@ -34,8 +33,8 @@ LANCZOS_PROBE, PATH_PROBE = 3, 4  # labels of the random streams
 def log_determinant_of(
     surface: Surface, method: str, seed: int, accuracy: float | None, probes: int | None
 ) -> Estimate:
-    condition, groups = _condition(surface), surface.problem.groups
-    harmonic = isinstance(surface.problem.system, HarmonicSystem)
+    condition, groups = _condition(surface), surface.posterior.groups
+    harmonic = isinstance(surface.posterior.system, HarmonicSystem)
     by_path = harmonic and condition > {"auto": PATH_ABOVE, "lanczos": np.inf, "path": PATH_ENDS_AT}[method]
     length = float(np.log(condition / PATH_ENDS_AT)) if by_path else 0.0
     nodes, weights = np.polynomial.legendre.leggauss(int(length / NODE_SPACING) + 2) if by_path else ((), ())
@@ -53,7 +52,7 @@ def log_determinant_of(
         """Each node has its own probes, so that their errors average out along the path."""
         point = length * (nodes[index] + 1) / 2 * stiffer
         system, basis = surface.system(point), surface.basis
-        solver = surface.solver(system, point)
+        solver = surface.solver(system)
         table = basis.held[:, :, None] * np.eye(len(system.fields))
         table = table - LocalModel.of(system, basis, surface.regions).determined
         control, known = basis.operator(table), basis.multiplicity @ np.einsum("lii->l", table)
@@ -77,7 +76,7 @@ def log_determinant_of(
 def _condition(surface: Surface) -> float:
     """About that of P⁻¹K among the held modes: how far the worst region falls short of the mean weight."""
     basis, regions = surface.basis, surface.regions
-    root = basis.root(surface.problem.system)
+    root = basis.root(surface.posterior.system)
     precision = np.einsum("lij,lij->lj", root, root)
     weight = np.einsum("pr,lrf->plf", regions.weights, basis.response**2) + precision
     return float(np.max((np.tensordot(regions.area, weight, 1)[basis.held] / weight[:, basis.held]), initial=1))
@@ -99,7 +98,7 @@ def _factorised(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]
 def reference_for(system: System) -> Reference:
     """P: K with each band's weight spread evenly over the sky, or failing that, with each pixel on its own."""
     if isinstance(system, HarmonicSystem):
-        inverse, root, logarithms = _factorised(uniform_table(system.uniform))
+        inverse, root, logarithms = _factorised(system.uniform.even_table)
         known = float(system.modes.multiplicity @ logarithms)
         return Reference(PerDegree(inverse, system.space), PerDegree(root, system.space), known)
     assert isinstance(system, PixelSystem)

@@ -11,6 +11,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...operators.healpix import Healpix, pixels_holding
+from ...operators.small_matrices import scaled_inverse
 from ...system import System
 from .basis import Basis
 
@@ -113,7 +114,7 @@ class LocalModel:
         counted = np.zeros(bands)
         for area, weights in zip(regions.area, regions.weights, strict=True):
             response = basis.response * np.sqrt(weights / (1 if noise is None else to_band @ noise))[:, None]
-            covariance = _inverse(precision + response.mT @ response)
+            covariance = scaled_inverse(precision + response.mT @ response, RIDGE)
             w = held - root @ covariance @ root.mT
             mixed = a.mT @ w @ b.mT
             determined += area * w
@@ -138,10 +139,3 @@ class LocalModel:
             np.append(gamma, np.maximum(data - absorbed, 1)),
             information,
         )
-
-
-def _inverse(blocks: np.ndarray) -> np.ndarray:
-    norm = np.sqrt(np.einsum("lii->li", blocks))
-    scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)
-    both = scale[:, :, None] * scale[:, None, :]
-    return both * np.linalg.inv(both * blocks + RIDGE * np.eye(blocks.shape[1]))

@@ -5,13 +5,13 @@ from __future__ import annotations
 import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...errors import ConvergenceError, InputError
+from ...posterior import Posterior
+from ...solvers.requests import check_tolerance
 from ...solvers.sampling import check_request
-from ..draws import require_noise_part
 from .parameters import (
     Request,
     Term,
@@ -23,14 +23,11 @@ from .parameters import (
     probed_fields,
     smooth_terms,
 )
-from .result import EvidenceFit
+from .result import Fitted
 from .score import Gauge, Probe
 from .scoring import FURTHEST_TILT, Scoring, covariance
 from .summary import Peak, describe
 from .surface import Surface
-
-if TYPE_CHECKING:
-    from ...problem import Problem
 
 log = logging.getLogger("linsep")
 
@@ -60,7 +57,7 @@ class Step:
 
 
 def maximize_evidence(
-    problem: Problem,
+    posterior: Posterior,
     seed: int = 0,
     *,
     fit: Request = None,
@@ -69,36 +66,24 @@ def maximize_evidence(
     tol: float = 0.1,
     maxiter: int | None = None,
     progress: Callable[[Step], None] | None = None,
-    _surface: type[Surface] = Surface,
-) -> EvidenceFit:
+    surface: type[Surface] = Surface,
+) -> Fitted:
     """Find the priors, and the noise levels, that the data favour.
 
-    Args:
-        fit: The components whose priors are fitted; by default all that have one. A dictionary also says what to fit
-            of each: "theta", "slope" (with θ), "bands" (one θ per band of l), or the edges of those bands.
-            Otherwise it is θ, or for a `PowerLawPrior` θ and the slope.
-        noise: The bands whose noise variance gets a fitted scale, by name or index, or True for all.
-        probes: How many random probes estimate the traces. By default, enough that they widen the errors by little.
-        tol: In standard errors, for the parameters, and in posterior σ, for the solution.
-        maxiter: The most steps; 100 by default.
-        progress: Called with every application of K.
-
-    Raises:
-        ConvergenceError: With the fit so far in its `last`.
+    `Problem.maximize_evidence` describes the options. `surface` is the function that is climbed.
     """
     check_request(seed, None, probes, fewest=1)
-    if not 0 < tol < np.inf:
-        raise InputError(f"the tolerance must be a positive number of standard errors, not {tol}")
+    check_tolerance(tol, "standard errors")
     if maxiter is not None and not (isinstance(maxiter, int | np.integer) and maxiter >= 1):
         raise InputError(f"`maxiter` must be a whole number of steps from 1 up, not {maxiter!r}")
-    problem.groups.require_same((seed, probes, tol, maxiter), "seed and options of the evidence")
-    climb = _Climb(problem, seed, probes, maxiter or DEFAULT_STEPS, progress, _surface)
-    basis, components = climb.surface.basis, {component.name: component for component in problem.components}
-    forms, scales = checked_forms(fit, problem.components, basis), noise_terms(noise, problem.observations)
+    posterior.groups.require_same((seed, probes, tol, maxiter), "seed and options of the evidence")
+    climb = _Climb(posterior, seed, probes, maxiter or DEFAULT_STEPS, progress, surface)
+    basis, components = climb.surface.basis, {component.name: component for component in posterior.components}
+    forms, scales = checked_forms(fit, posterior.components, basis), noise_terms(noise, posterior.observations)
     if not (forms or scales):
         raise InputError("there is nothing to fit: name a component that has a prior, or a band's `noise`")
     if scales:
-        require_noise_part(problem.system, "root", "a fitted noise scale")
+        posterior.system.require_noise_part("root", "a fitted noise scale")
     edged = {
         name: given_bands(components[name], form, basis) for name, form in forms.items() if isinstance(form, tuple)
     }
@@ -132,14 +117,14 @@ class _Climb:
 
     def __init__(
         self,
-        problem: Problem,
+        posterior: Posterior,
         seed: int,
         probes: int | None,
         limit: int,
         progress: Callable[[Step], None] | None,
         surface: type[Surface],
     ) -> None:
-        self.surface = surface(problem, self._report)
+        self.surface = surface(posterior, self._report)
         self._seed, self._fixed_count, self._limit, self._progress = seed, probes, limit, progress
         self._count, self._steps, self._iterations, self.distance = 1, 0, 0, np.inf
         self._moves: list[tuple[Term, float]] = []
@@ -163,12 +148,12 @@ class _Climb:
             inverse = covariance(scoring.regularised(surface.fisher(score, columns)))
             gauge = _gauge(columns, inverse, precision)
             misfit, probes = score.misfit(gauge), list[Probe]()
-            self._iterations = self._iterations or surface.problem.groups.across.broadcast(surface.applications)
+            self._iterations = self._iterations or surface.posterior.groups.across.broadcast(surface.applications)
             while len(probes) < self._count:
                 probes = surface.probes(score, self._seed, self._count, gauge, probes)
                 gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2
                 # Groups of ranks may round differently, and must all take the same step.
-                gradient, fisher = surface.problem.groups.across.broadcast(
+                gradient, fisher = surface.posterior.groups.across.broadcast(
                     (gradient, surface.fisher(score, columns, probes))
                 )
                 change, self.distance = scoring.propose(gradient, fisher)
@@ -188,7 +173,7 @@ class _Climb:
         """The number of probes, given the share of each parameter's variance that a single one would add."""
         if self._fixed_count is not None:
             return self._fixed_count
-        cheap = self.surface.problem.system.space.whole_size * self._iterations <= CHEAP
+        cheap = self.surface.posterior.system.space.whole_size * self._iterations <= CHEAP
         share, fewest, most = PROBE_RULE_IF_CHEAP if cheap else PROBE_RULE
         needed = int(np.clip(np.ceil(shares.max() / share), fewest, most))
         return needed if needed > 1.5 * self._count else self._count

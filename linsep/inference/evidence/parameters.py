@@ -10,7 +10,6 @@ import numpy as np
 
 from ...errors import InputError
 from ...model.component import Component
-from ...model.priors import HarmonicPrior, LaplacianPrior, PowerLawSpectrum
 from ...system import Observation
 from .basis import Basis
 
@@ -58,7 +57,7 @@ def directions(terms: Sequence[Term], basis: Basis, bands: int) -> np.ndarray:
 def field_sets(component: Component, basis: Basis) -> list[tuple[int, ...]]:
     """The fields that share each θ of a component: T, E and B one each, or all one for a Laplacian prior."""
     own = [i for i, field in enumerate(basis.fields) if field.component == component.name and basis.rank[:, i].any()]
-    return [tuple(own)] if own and isinstance(component.prior, LaplacianPrior) else [(i,) for i in own]
+    return [tuple(own)] if own and component.prior_or_flat.has_one_weight else [(i,) for i in own]
 
 
 def probed_fields(terms: Sequence[Term], basis: Basis) -> list[int]:
@@ -69,7 +68,7 @@ def probed_fields(terms: Sequence[Term], basis: Basis) -> list[int]:
 
 def has_three_thetas(component: Component, basis: Basis) -> bool:
     polarized = any(field.component == component.name and field.kind != "T" for field in basis.fields)
-    return polarized and isinstance(component.prior, HarmonicPrior)
+    return polarized and not component.prior_or_flat.has_one_weight
 
 
 def enter(table: dict[str, Any], component: Component, basis: Basis, field: int, value: float) -> None:
@@ -92,11 +91,12 @@ def checked_forms(fit: Request, components: Sequence[Component], basis: Basis) -
     for component in (by_name[name] for name in names):
         if not field_sets(component, basis):
             raise component.error("no prior holds it, so it has no θ; give it PowerLawPrior() to learn a spectrum")
-        usual = "slope" if isinstance(component.prior, PowerLawSpectrum) else "theta"
+        usual = "slope" if component.prior_or_flat.is_guess else "theta"
         form: Any = fit[component.name] if isinstance(fit, Mapping) else usual
         if not (isinstance(form, str) and form in ("theta", "slope", "bands")):
             form = _checked_edges(form, component)
-        if form != "theta" and not isinstance(component.prior, HarmonicPrior):
+        prior = component.prior_or_flat
+        if form != "theta" and (prior.spectra() is None or not prior.is_gaussian):
             raise component.error("its prior has only one weight to fit; a slope or bands of l need a harmonic prior")
         forms[component.name] = form
     return forms
@@ -118,7 +118,7 @@ def smooth_terms(component: Component, form: Any, basis: Basis) -> list[Term]:
         ell = basis.ell[basis.held[:, fields[0]] & (basis.ell > 0)]
         if form == "slope" and len(ell) < 2:
             raise component.error("its prior holds too few multipoles to have a slope")
-        if len(ell) > 1 and (form == "slope" or (form != "theta" and isinstance(component.prior, PowerLawSpectrum))):
+        if len(ell) > 1 and (form == "slope" or (form != "theta" and component.prior_or_flat.is_guess)):
             terms.append(Term("slope", component.name, fields, (ell[0], np.sqrt(ell[0] * ell[-1]))))
     return terms
 

@@ -3,26 +3,23 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from ...operators.harmonic import PerDegree
+from ...posterior import Posterior
 from ...system import HarmonicSystem, System
 from .basis import Basis
-
-if TYPE_CHECKING:
-    from ...problem import Problem
 
 
 def coupled_mean(system: System) -> np.ndarray | None:
     """−C Λt: the mean that a coupling gives to the modes that the prior holds."""
-    if system.pull is None:
+    if system.coupling is None:
         return None
     assert isinstance(system, HarmonicSystem)
     held = system.prior.held
     table = np.where(held[:, :, None] & held[:, None, :], system.prior.covariance, 0)
-    return PerDegree(-table, system.space).apply(system.pull)
+    return PerDegree(-table, system.space).apply(system.coupling)
 
 
 def white_mean(system: System) -> np.ndarray | float:
@@ -39,14 +36,14 @@ class PriorMean:
     correlated: np.ndarray | None
 
     @classmethod
-    def of(cls, problem: Problem) -> PriorMean:
-        mean, components = problem.system.mean, problem.components
+    def of(cls, posterior: Posterior) -> PriorMean:
+        mean, components = posterior.system.mean, posterior.components
         if mean is None or not any(c.template is not None and c.template.coupling is None for c in components):
             return cls(mean, None)
         if all(c.mean is None for c in components):
             return cls(None, mean)
-        assert isinstance(problem.system, HarmonicSystem)
-        fixed = HarmonicSystem.assemble(problem.observations, [replace(c, template=None) for c in components]).mean
+        assert isinstance(posterior.system, HarmonicSystem)
+        fixed = HarmonicSystem.assemble(posterior.observations, [replace(c, template=None) for c in components]).mean
         assert fixed is not None
         return cls(fixed, mean - fixed)
 

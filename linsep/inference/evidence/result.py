@@ -5,17 +5,13 @@ from __future__ import annotations
 import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
-from ...model.priors import EntropyPrior
-
-if TYPE_CHECKING:
-    from ...model.band import Band
-    from ...model.component import Component
-    from ...problem import Problem
-    from ...solution import Solution
+from ...model.component import Component
+from ...posterior import Posterior
+from ...solvers.cg import CGResult
 
 ONE_SIDED_95 = 1.645
 
@@ -82,7 +78,7 @@ class Profile:
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
-class EvidenceFit:
+class EvidenceMaximum:
     """The priors and noise levels at the maximum of ln Z. Every error includes the noise of the probes.
 
     Entries for a polarised harmonic prior are arrays (T, E, B), with NaN for a field that it lacks.
@@ -95,7 +91,7 @@ class EvidenceFit:
         band_powers: By component, where bands of l were fitted.
         noise_scale, noise_scale_error: By band: the factor on its variance, and σ of the logarithm.
         parameters: Every fitted number, as rows of a table.
-        solution: The components under the fitted priors and noise.
+        components: With the fitted priors.
         applications: How often K was applied, the final solve included.
     """
 
@@ -110,29 +106,16 @@ class EvidenceFit:
     noise_scale_error: Mapping[str, float] = field(default_factory=dict)
     parameters: Sequence[Parameter]
     profiles: Mapping[str, Mapping[str, Profile]]
-    solution: Solution
+    components: list[Component]
     steps: int
     probes: int
     applications: int
     converged: bool = True
 
     @property
-    def problem(self) -> Problem:
-        """The problem with the fitted values, for draws, new data or ln Z."""
-        return self.solution.problem
-
-    @property
-    def components(self) -> list[Component]:
-        return self.problem.components
-
-    @property
-    def bands(self) -> list[Band]:
-        return self.problem.bands
-
-    @property
     def alpha(self) -> dict[str, float]:
         """The entries of `theta` that belong to entropy priors, whose weight is α."""
-        entropic = [c.name for c in self.components if isinstance(c.prior, EntropyPrior)]
+        entropic = [c.name for c in self.components if not c.prior_or_flat.is_gaussian]
         return {name: value for name, value in self.theta.items() if name in entropic}
 
     @property
@@ -145,9 +128,10 @@ class EvidenceFit:
         """C_l from l = 0 with θ applied, for each fitted component that has one; polarised, TT, EE, BB and TE."""
         found = {}
         for component in self.components:
-            prior: Any = component.prior
-            if component.name in self.theta and hasattr(prior, "cl") and hasattr(prior, "theta"):
-                rows, (t, e, b) = np.asarray(prior.cl, dtype=float), np.broadcast_to(prior.theta, 3)
+            prior = component.prior_or_flat
+            if component.name in self.theta and prior.is_gaussian and prior.spectra() is not None:
+                rows = np.asarray(prior.spectra(), dtype=float)
+                t, e, b = np.broadcast_to(prior.weight, 3)
                 weights = np.array([t, e, b, np.sqrt(t * e)])[: len(rows), None] if rows.ndim == 2 else t
                 found[component.name] = np.divide(rows, weights, out=np.full(rows.shape, np.inf), where=weights > 0)
         return found
@@ -179,6 +163,20 @@ class EvidenceFit:
         headline, rows = self.table()
         cells = "".join(f"<tr><td>{html.escape(label)}</td><td>{value}</td></tr>" for label, value in rows)
         return f"<p>{headline}</p><table>{cells}</table>"
+
+
+@dataclass(frozen=True)
+class Fitted:
+    """The `values` at the maximum, the `posterior` that has them, and its `mean`.
+
+    Attributes:
+        band_changes: By the index of a band, the new values of its fields that were fitted.
+    """
+
+    values: EvidenceMaximum
+    posterior: Posterior
+    mean: CGResult
+    band_changes: Mapping[int, Mapping[str, Any]]
 
 
 def _stated(parameter: Parameter) -> str:

@@ -16,8 +16,9 @@ import numpy as np
 
 from ...operators.base import Operator
 from ...solvers.cg import ConjugateGradient
+from ...solvers.lockstep import run_alone
 from ...solvers.sampling import generator
-from ...solvers.trace import solve_until_settled
+from ...solvers.trace import settle
 from ...system import System
 from .basis import Basis
 from .local_model import Information, LocalModel
@@ -89,8 +90,10 @@ class Score:
 
         # An error with ‖e‖²_K = E moves a χ² or a trace by about E, or by √E if that is more.
         slack = float(np.broadcast_to(gauge.slack, self.model.trace.shape)[self._measured_by(key)].min())
-        self.starts[key], _ = solve_until_settled(
-            self.solver, rhs, measure, gauge.tolerance, self.starts.pop(key, None), self.each, min(slack, slack**2)
+        self.starts[key], _ = run_alone(
+            settle(
+                self.solver, rhs, measure, gauge.tolerance, self.starts.pop(key, None), self.each, min(slack, slack**2)
+            )
         )
         return self.starts[key]
 

@@ -10,6 +10,8 @@ from collections.abc import Mapping
 import numpy as np
 import scipy.optimize
 
+from ...operators.small_matrices import scaled_inverse
+
 FLOOR_INFORMATION = 1e-3  # a variance is as good as zero at 1/30 of its own error, and stops there
 LARGEST_FALL, LARGEST_RISE = np.log(50), np.log(1e4)  # in one step
 LARGEST_TILT = 1.0
@@ -21,8 +23,7 @@ RIDGE = 1e-9
 
 def covariance(information: np.ndarray) -> np.ndarray:
     """The inverse, which is huge but finite along directions that the data do not measure."""
-    scale = np.outer(*[np.diag(information) ** -0.5] * 2)
-    return scale * np.linalg.inv(scale * information + RIDGE * np.eye(len(scale)))
+    return scaled_inverse(information, RIDGE)
 
 
 class Scoring:

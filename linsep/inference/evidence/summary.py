@@ -9,10 +9,10 @@ from typing import Any
 import numpy as np
 
 from ...model.component import Component
-from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ...model.priors import HarmonicPrior, Prior
 from ...system.harmonic.spectra import given_spectra
 from .parameters import Term, directions, enter, has_three_thetas
-from .result import BandPower, EvidenceFit, Parameter, Profile
+from .result import BandPower, EvidenceMaximum, Fitted, Parameter, Profile
 from .score import Score
 from .surface import Surface
 
@@ -64,8 +64,7 @@ class _Reader:
         self._weights /= self._weights.sum()
         self._change = peak.change(fields[0], self._ell)
         self.level = float(self._weights @ self._change)
-        prior: Any = component.prior
-        weight = prior.weight if isinstance(prior, EntropyPrior) else prior.theta
+        weight = component.prior_or_flat.weight
         self.theta = float(np.broadcast_to(weight, 3)["TEB".index(self.kind)] * np.exp(-self.level))
         self.terms = [(i, term) for i, term in enumerate(peak.terms) if term.kind != "noise" and term.targets == fields]
         columns = directions(peak.terms, basis, surface.bands)[: -surface.bands].reshape(*basis.rank.shape, -1)
@@ -116,29 +115,33 @@ class _Reader:
         return powers
 
 
-def _fitted_prior(component: Component, peak: Peak, readers: Sequence[_Reader]) -> Any:
-    if isinstance(component.prior, LaplacianPrior):
-        return LaplacianPrior(readers[0].theta)
-    if isinstance(component.prior, EntropyPrior):
-        return replace(component.prior, alpha=readers[0].theta)
-    assert isinstance(component.prior, HarmonicPrior)
-    theta, given = np.broadcast_to(component.prior.theta, 3).astype(float), component.prior.cl
+def _fitted_prior(component: Component, peak: Peak, readers: Sequence[_Reader]) -> Prior:
+    prior = component.prior_or_flat
+    theta = np.broadcast_to(prior.weight, 3).astype(float)
+    for reader in readers:
+        theta["TEB".index(reader.kind)] = reader.theta
+    has_one = prior.has_one_weight or [reader.kind for reader in readers] == ["T"]
+    weight = readers[0].theta if has_one and np.ndim(prior.weight) == 0 else (theta[0], theta[1], theta[2])
+    reshaped = any(term.kind != "level" and term.owner == component.name for term, _ in peak.moves)
+    if not (reshaped or prior.is_guess):
+        return prior.with_weight(weight)
+    given = np.asarray(prior.spectra())
     rows = np.array(given, dtype=float, ndmin=2)
     shape, ell = np.zeros((4, rows.shape[1])), np.arange(rows.shape[1])
     for reader in readers:
-        theta["TEB".index(reader.kind)] = reader.theta
         shape["TEB".index(reader.kind)] = peak.change(reader.field, ell) - reader.level
     shape[3] = (shape[0] + shape[1]) / 2
     cl = (rows * np.exp(shape[: len(rows)])).reshape(np.shape(given))
-    return HarmonicPrior(cl, (theta[0], theta[1], theta[2]) if len(rows) > 1 else float(theta[0]))
+    return HarmonicPrior(cl, weight)
 
 
-def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
-    problem, basis = surface.problem, surface.basis
+def describe(surface: Surface, peak: Peak, tol: float) -> Fitted:
+    posterior = surface.posterior
+    basis = surface.basis
     found: dict[str, dict[str, Any]] = defaultdict(dict)
     parameters: list[Parameter] = []
     components = []
-    for component in problem.components:
+    for component in posterior.components:
         name = component.name
         sets = dict.fromkeys(term.targets for term in peak.terms if term.kind != "noise" and term.owner == name)
         readers = [_Reader(surface, peak, component, fields) for fields in sets]
@@ -148,7 +151,7 @@ def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
             seen = significance(reader.profile, reader.error) >= DETECTED_AT
             if not seen and significance(reader.profile, reader.profile.error) >= 2 * DETECTED_AT:
                 log.warning("%s counts as undetected only because another fitted parameter can stand in for it", label)
-            symbol = "α" if isinstance(component.prior, EntropyPrior) else "θ"
+            symbol = component.prior_or_flat.symbol
             parameters.append(Parameter(f"{label}: {symbol}", name, "theta", reader.theta, reader.error, seen))
             values = {
                 "theta": reader.theta if seen else np.inf,
@@ -171,16 +174,22 @@ def describe(surface: Surface, peak: Peak, tol: float) -> EvidenceFit:
             error = found["noise_scale_error"][term.owner] = float(peak.covariance[index, index] ** 0.5)
             parameters.append(Parameter(f"{term.owner}: noise scale", term.owner, "noise", scale, error, error < 1))
 
-    fitted = problem.with_components(components, found["noise_scale"])
-    start = surface.starts.pop("data")
+    fitted = posterior.with_components(components, found["noise_scale"])
+    start = fitted.system.restrict(surface.starts.pop("data"))
     surface.starts.clear()
-    solution = fitted.solve(tol, start=start, progress=lambda _: surface.tick())
-    return EvidenceFit(
+    mean = surface.mode(fitted, tol, start)
+    maximum = EvidenceMaximum(
         **{key: found[key] for key in ("theta", "theta_error", "theta_limit", "profiles", *found)},
         parameters=parameters,
-        solution=solution,
+        components=components,
         steps=peak.steps,
         probes=peak.probes,
         applications=surface.applications,
         converged=peak.converged,
     )
+    band_changes = {
+        index: {"noise_scale": o.noise_scale}
+        for index, o in enumerate(fitted.observations)
+        if o.name in found["noise_scale"]
+    }
+    return Fitted(maximum, fitted, mean, band_changes)

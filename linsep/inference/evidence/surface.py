@@ -6,21 +6,18 @@ from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import scipy.linalg
 
-from ...preconditioners.harmonic.sketch import sketch
-from ...solvers.cg import ConjugateGradient
-from ...system import HarmonicSystem, System
+from ...posterior import Posterior
+from ...solvers.cg import CGResult, ConjugateGradient
+from ...system import System
 from .basis import basis_of
 from .local_model import Information, LocalModel, Regions
 from .prior_mean import PriorMean, coupled_mean
 from .score import NOISE, Gauge, Probe, Score
-
-if TYPE_CHECKING:
-    from ...problem import Problem
 
 REBUILD_AFTER = 0.25  # a preconditioner serves until some variance has changed by this much, in its logarithm
 
@@ -34,15 +31,18 @@ class Surface:
 
     leeway = 30.0  # in no direction does the measured Fisher matrix depart from the model's by more than this factor
 
-    def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
-        self.problem, self.basis, self.applications, self._each = problem, basis_of(problem.system), 0, each
-        self.regions, self.mean = Regions.of(problem.system, self.basis), PriorMean.of(problem)
-        self.bands = len(problem.observations)
+    def __init__(self, posterior: Posterior, each: Callable[[], None] | None = None) -> None:
+        self.posterior = posterior
+        self.basis = basis_of(posterior.system)
+        self.regions = Regions.of(posterior.system, self.basis)
+        self.mean = PriorMean.of(posterior)
+        self.applications = 0
+        self.bands = len(posterior.observations)
         self.origin = np.zeros(self.basis.rank.size + self.bands)
         self.starts: dict[Any, np.ndarray] = {}
-        self._last = self._built_at = self.origin
-        # The problem's own solver stops sooner the more it has been used, which would make a seed's result vary.
-        self._solver: ConjugateGradient | None = None
+        self._each = each
+        self._last = self.origin
+        self._latest = posterior
 
     def tick(self) -> None:
         self.applications += 1
@@ -54,7 +54,7 @@ class Surface:
         return cells[: -self.bands].reshape(self.basis.rank.shape), cells[-self.bands :]
 
     def system(self, point: np.ndarray) -> System:
-        first, (change, noise) = self.problem.system, self.split(point)
+        first, (change, noise) = self.posterior.system, self.split(point)
         if not point.any():
             return first
         pairs = zip(first.observations, noise, strict=True)
@@ -65,18 +65,13 @@ class Surface:
             observations=tuple(o.with_noise_scaled(np.exp(step)) if step else o for o, step in pairs),
         )
 
-    def solver(self, system: System, point: np.ndarray) -> ConjugateGradient:
-        active = np.append(self.basis.rank > 0, np.ones(self.bands, bool))
-        if self._solver is None or np.abs(point - self._built_at)[active].max() > REBUILD_AFTER:
-            if self._solver is None:
-                self.problem.require_memory()
-            self._solver = None  # its memory is free for the next
-            self._solver, self._built_at = self.problem.solver_for(system), point
-        if np.array_equal(point, self._built_at):
-            return self._solver
-        old = self._solver
-        cheaper = sketch(system) if old.sketch is not None and isinstance(system, HarmonicSystem) else None
-        return ConjugateGradient(system.matrix, old.preconditioner, expected_lowest=old.lowest, sketch=cheaper)
+    def solver(self, system: System) -> ConjugateGradient:
+        self._latest = self._latest.with_system(system, REBUILD_AFTER)
+        return self._latest.solver
+
+    def mode(self, fitted: Posterior, tol: float, start: np.ndarray) -> CGResult:
+        """The most probable components under the `fitted` values."""
+        return fitted.mean(tol, start=start, progress=lambda _: self.tick())
 
     def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
         system, (change, noise) = self.system(point), self.split(point)
@@ -90,9 +85,9 @@ class Surface:
         self._last = point
         model = LocalModel.of(system, self.basis, self.regions, np.exp(noise) if bands else None)
         mean = self.mean.rescaled(self.basis, change)
-        solver = self.solver(system, point)
+        solver = self.solver(system)
         if "data" not in self.starts:
-            guess = self.problem.solver_for.start(system, (o.data() for o in system.observations))
+            guess = self._latest.first_guess()
             self.starts.update({} if guess is None else {"data": guess})
         return Score(system, solver, self.basis, model, mean, fields, bands, self.starts, self.tick)
 
@@ -102,7 +97,7 @@ class Surface:
         def work(item: tuple[int, int]) -> Any:
             return None if item[0] < len(known) else score.run(seed, *item, gauge)
 
-        results = self.problem.groups.map(work, product(range(count), score.tasks))
+        results = self.posterior.groups.map(work, product(range(count), score.tasks))
         size = len(score.tasks)
         return [*known, *(score.probe(results[n * size : (n + 1) * size]) for n in range(len(known), count))]
 
@@ -134,7 +129,7 @@ class Surface:
     @cached_property
     def _observed_share(self) -> np.ndarray:
         """Per field, a template's weighted power over what it would be if the mask hid no more of it than its share."""
-        system, basis = self.problem.system, self.basis
+        system, basis = self.posterior.system, self.basis
         template = np.sum([term for term in (self.mean.correlated, coupled_mean(system)) if term is not None], axis=0)
         even = np.einsum("r,lrf->lf", self.regions.area @ self.regions.weights, basis.response**2)
         expected, shares = (basis.sums(template**2) * even).sum(axis=0), np.ones(len(system.fields))

@@ -8,16 +8,16 @@ from __future__ import annotations
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...errors import InputError
-from ...model.priors import EntropyPrior
 from ...operators.harmonic import PerDegree
+from ...posterior import Posterior
+from ...solvers.cg import CGResult
 from ...solvers.sampling import DEFAULT_PROBES, check_request
 from ...system import HarmonicSystem, PixelSystem, System
-from ..draws import require_noise_part
 from .basis import Basis, PixelBasis
 from .determinant import METHODS, log_determinant_of
 from .parameters import Term, directions, enter, field_sets, probed_fields
@@ -25,16 +25,12 @@ from .prior_mean import coupled_mean, white_mean
 from .score import Gauge, chi_squared
 from .surface import Surface
 
-if TYPE_CHECKING:
-    from ...problem import Problem
-    from ...solution import Solution
-
 LARGE = 100_000  # unknowns from which the default is
 PROBES_IF_LARGE = 12
 
 
-@dataclass(frozen=True, eq=False, repr=False)
-class LogEvidence:
+@dataclass(frozen=True, eq=False, kw_only=True, repr=False)
+class EvidenceValue:
     """ln Z, the logarithm of the data's density in µK_CMB. Compare only models that leave the same modes free.
 
     Attributes:
@@ -46,7 +42,6 @@ class LogEvidence:
     error: float
     probes: int
     applications: int
-    solution: Solution
     _gradient: Callable[[], tuple[dict[str, Any], dict[str, Any]]] = field(repr=False)
 
     @cached_property
@@ -69,58 +64,49 @@ class LogEvidence:
 
 
 def log_evidence(
-    problem: Problem,
+    posterior: Posterior,
     seed: int = 0,
     *,
     accuracy: float | None = None,
     probes: int | None = None,
     method: str = "auto",
     progress: Callable[[int], None] | None = None,
-) -> LogEvidence:
-    """Estimate ln Z. Problems of the same size get the same probes from a seed, so much of the error cancels.
-
-    Args:
-        accuracy: The standard error that is wanted. Probes are added until it is reached.
-        probes: How many to take: 32 by default, or 12 from 100,000 unknowns up. With `accuracy`, the most to take.
-        method: For ln det K: "lanczos" alone, or a "path" of traces from a stiffer prior. "auto" takes the cheaper.
-        progress: Called with the count of every application of K.
-    """
+) -> tuple[EvidenceValue, CGResult]:
+    """ln Z, and the posterior's mean. `Problem.log_evidence` describes the options."""
     check_request(seed, accuracy, probes)
-    for component in problem.components:
-        if isinstance(component.prior, EntropyPrior):
-            raise component.error(
-                "ln Z needs Gaussian priors, and an entropy prior is not one; maximize_evidence still fits its α"
-            )
+    posterior.require_gaussian("ln Z needs")
     if method not in METHODS:
         raise InputError(f"the method must be one of {METHODS}, not {method!r}")
-    system = problem.system
+    system = posterior.system
     if method == "path" and not isinstance(system, HarmonicSystem):
         raise InputError('the method "path" needs harmonic unknowns, and these are pixels; use "lanczos"')
-    problem.groups.require_same((seed, accuracy, probes, method), "seed and options of the evidence")
-    surface = Surface(problem, None if progress is None else lambda: progress(surface.applications))
-    require_noise_part(system, "log_determinant", "ln Z")
+    posterior.groups.require_same((seed, accuracy, probes, method), "seed and options of the evidence")
+    surface = Surface(posterior, None if progress is None else lambda: progress(surface.applications))
+    system.require_noise_part("log_determinant", "ln Z")
     if probes is None and accuracy is None:
         probes = PROBES_IF_LARGE if system.space.whole_size >= LARGE else DEFAULT_PROBES
     determinant = log_determinant_of(surface, method, seed, None if accuracy is None else 2 * accuracy, probes)
     # The exponent is off by the square of the solve's error, which this keeps far below the determinant's.
     tol = float(np.clip(0.1 * determinant.error**0.5, 1e-4, 0.1))
-    solution = problem.with_components(problem.components).solve(tol, progress=lambda _: surface.tick())
+    mean = posterior.mean(tol, progress=lambda _: surface.tick())
     noise = sum(o.noise.log_determinant + o.noise.count * np.log(2 * np.pi) for o in system.observations)
-    value = -(_exponent(system, solution.x) + determinant.value - _prior_normalisation(system, surface.basis) + noise)
-    error = np.hypot(determinant.error, getattr(system.prior, "log_determinant_error", 0.0)) + solution.error**2
+    value = -(_exponent(system, mean.x) + determinant.value - _prior_normalisation(system, surface.basis) + noise)
+    error = np.hypot(determinant.error, system.prior.log_determinant_error) + mean.error**2
 
     def gradient() -> tuple[dict[str, Any], dict[str, Any]]:
-        return _gradient(surface, solution, seed, determinant.probes)
+        return _gradient(surface, mean, seed, determinant.probes)
 
-    return LogEvidence(float(value / 2), float(error / 2), determinant.probes, surface.applications, solution, gradient)
+    counts = {"probes": determinant.probes, "applications": surface.applications}
+    return EvidenceValue(value=float(value / 2), error=float(error / 2), _gradient=gradient, **counts), mean
 
 
 def _exponent(system: System, x: np.ndarray) -> float:
     """Eq. 9's coupling is a mean where the prior holds a mode. Where it does not, it stays as the factor exp(−sᵀΛt)."""
     space, white = system.space, system.prior.root.apply(x) - white_mean(system)
     total = sum(chi_squared(system, x, range(len(system.observations)))) + space.dot(white, white)
+    total += sum(term.energy(x) for term in system.terms)
     if (coupled := coupled_mean(system)) is not None:
-        total += 2 * space.dot(x, system.pull + system.prior.operator.apply(coupled))
+        total += 2 * space.dot(x, system.coupling + system.prior.operator.apply(coupled))
     return total
 
 
@@ -142,12 +128,12 @@ def _prior_normalisation(system: System, basis: Basis) -> float:
     return float(total)
 
 
-def _gradient(surface: Surface, solution: Solution, seed: int, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
-    basis, components = surface.basis, surface.problem.components
+def _gradient(surface: Surface, mean: CGResult, seed: int, count: int) -> tuple[dict[str, Any], dict[str, Any]]:
+    basis, components = surface.basis, surface.posterior.components
     terms = [Term("level", c.name, fields) for c in components for fields in field_sets(c, basis)]
     if not terms:
         return {}, {}
-    surface.starts["data"] = solution.x
+    surface.starts["data"] = mean.x
     columns, score = directions(terms, basis, surface.bands), surface.score(surface.origin, probed_fields(terms, basis))
     # A first guess at the error is the statistical one over the root of the count. Without a mask it is far too large.
     scale = np.sqrt(np.diag(surface.fisher(score, columns)) / count) + 1e-12

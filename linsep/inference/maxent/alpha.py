@@ -10,15 +10,17 @@ import logging
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 
 from ...model.priors import EntropyPrior, HarmonicPrior
 from ...operators.base import BlockDiagonal, Diagonal
+from ...posterior import Posterior
+from ...solvers.cg import CGResult
 from ...solvers.sampling import generator
 from ...system import HarmonicSystem
-from ..evidence import EvidenceFit, maximize_evidence
+from ..evidence import Fitted, maximize_evidence
 from ..evidence.local_model import LocalModel
 from ..evidence.prior_mean import PriorMean
 from ..evidence.score import PRIOR_PROBE, Column, Gauge, Score
@@ -27,35 +29,36 @@ from .energy import Energy
 from .hessian import mean_curvatures
 from .newton import NewtonSolver
 
-if TYPE_CHECKING:
-    from ...problem import Problem
-
 log = logging.getLogger("linsep")
 
 DETECTION_TOLERANCE = 0.5
 SOLVE_TOLERANCE = 0.1  # each step's images then move α by a tenth of its standard error at the very most
 
 
-def maximize_alpha(problem: Problem, seed: int = 0, **options: Any) -> EvidenceFit:
+def maximize_alpha(posterior: Posterior, seed: int = 0, **options: Any) -> Fitted:
     """`maximize_evidence` for a problem with entropy priors. Their `theta` in the result is α."""
-    for component in problem.components:
+    for component in posterior.components:
         coupled = component.template is not None and component.template.coupling is not None
         if coupled and isinstance(component.prior, EntropyPrior):
             raise component.error("α cannot be fitted with a template's `coupling`; give its `correlation` instead")
-    fit = maximize_evidence(problem, seed, _surface=EntropySurface, **options)
+    fit = maximize_evidence(posterior, seed, surface=EntropySurface, **options)
     _warn_if_unseen(fit, seed)
     return fit
 
 
-def _warn_if_unseen(fit: EvidenceFit, seed: int) -> None:
+def _warn_if_unseen(fit: Fitted, seed: int) -> None:
     """For small m the α equation has a root even in pure noise. The Gaussian evidence tells whether there is more."""
-    if not fit.alpha:
+    names = list(fit.values.alpha)
+    if not names:
         return
     gaussian = [
-        replace(c, prior=HarmonicPrior(c.prior.cl)) if isinstance(c.prior, EntropyPrior) else c for c in fit.components
+        replace(c, prior=HarmonicPrior(c.prior.cl)) if isinstance(c.prior, EntropyPrior) else c
+        for c in fit.values.components
     ]
-    problem = fit.problem.with_components(gaussian)
-    for name in maximize_evidence(problem, seed, fit=list(fit.alpha), probes=1, tol=DETECTION_TOLERANCE).undetected:
+    limit = maximize_evidence(
+        fit.posterior.with_components(gaussian), seed, fit=names, probes=1, tol=DETECTION_TOLERANCE
+    )
+    for name in limit.values.undetected:
         log.warning("component %r: the data show no power from it, so its α may fit noise; raise m, or fix α", name)
 
 
@@ -121,17 +124,20 @@ class EntropySurface(Surface):
 
     leeway = 1e6  # a Gaussian model knows nothing of bright pixels, so the probes overrule it
 
-    def __init__(self, problem: Problem, each: Callable[[], None] | None = None) -> None:
-        super().__init__(problem, each)
-        problem.require_memory()
-        self._newton = NewtonSolver(problem)
+    def __init__(self, posterior: Posterior, each: Callable[[], None] | None = None) -> None:
+        super().__init__(posterior, each)
+        self._newton = NewtonSolver(posterior)
         self._images = self._newton.energy.images
         if (total := self.mean.total) is not None and self.mean.correlated is not None:
             # An entropy prior's C is fixed, and with it the mean that a template gives.
             moving = self.mean.correlated.copy()
             for image in self._images:
-                moving[problem.system.space.slices[image.field]] = 0
+                moving[posterior.system.space.slices[image.field]] = 0
             self.mean = PriorMean(total - moving, moving)
+
+    def mode(self, fitted: Posterior, tol: float, start: np.ndarray) -> CGResult:
+        result = NewtonSolver(fitted).solve(fitted.system.rhs(), tol, start=start, progress=lambda _: self.tick())
+        return fitted.agreed(result)
 
     def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
         system, (change, noise) = self.system(point), self.split(point)
@@ -139,7 +145,7 @@ class EntropySurface(Surface):
         alphas = {image.name: image.alpha * np.exp(-change[0, image.field]) for image in self._images}
         components = [
             replace(c, prior=replace(c.prior, alpha=alphas[c.name])) if isinstance(c.prior, EntropyPrior) else c
-            for c in self.problem.components
+            for c in self.posterior.components
         ]
         newton = self._newton
         newton.turn_to(Energy(system, components))

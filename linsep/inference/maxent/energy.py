@@ -71,7 +71,7 @@ class Energy:
 
     def descent(self, z: np.ndarray, pull: np.ndarray) -> np.ndarray:
         """−∇E."""
-        force = self.to_sky.apply_adjoint(pull - self.system.data_term.apply(self.to_sky.apply(z)))
+        force = self.to_sky.apply_adjoint(pull - self.system.fixed_term.apply(self.to_sky.apply(z)))
         force[self.space.slices[0]] -= self.gaussian.operator.apply(z[self.space.slices[0]])
         for image, u, part in self.each(z, force):
             part -= image.alpha * image.slope(u)
@@ -83,7 +83,7 @@ class Energy:
 
     def hessian(self, curvatures: Sequence[np.ndarray]) -> Operator:
         diagonals = (Diagonal(image.space, d) for image, d in zip(self.images, curvatures, strict=True))
-        data_term = self.to_sky.T @ self.system.data_term @ self.to_sky
+        data_term = self.to_sky.T @ self.system.fixed_term @ self.to_sky
         return data_term + BlockDiagonal([self.gaussian.operator, *diagonals])
 
     def with_even_curvature(self, levels: np.ndarray) -> HarmonicSystem:

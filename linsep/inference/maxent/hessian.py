@@ -2,16 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 
 import numpy as np
 
 from ...operators.base import FromFunctions, Operator
 from ...operators.harmonic import PerDegree
-from ...preconditioners.harmonic.blocks import invert_blocks
+from ...operators.small_matrices import scaled_inverse
+from ...posterior import Posterior
 from ...solvers.cg import ConjugateGradient
-from ...system import System
-from ...system.harmonic.checks import offset_weights
+from ...solvers.stop_rule import Spectrum
 from .energy import Energy
 
 DRIFT = 1.5  # the Gaussian preconditioner is rebuilt once a mean curvature has moved by this factor
@@ -30,14 +30,15 @@ class HessianSolvers:
     G is H̄⁻¹ for uniform noise, and c keeps the diagonal of the bracket.
     """
 
-    def __init__(self, energy: Energy, solver_for: Callable[[System], ConjugateGradient]) -> None:
-        self._energy, self._solver_for = energy, solver_for
+    def __init__(self, energy: Energy, posterior: Posterior) -> None:
+        self._energy = energy
+        self._posterior = posterior
         self._even: _EvenHessian | None = None
-        self.last: ConjugateGradient | None = None
+        self.known = Spectrum()
 
     def for_energy(self, energy: Energy) -> HessianSolvers:
-        other = HessianSolvers(energy, self._solver_for)
-        other.last = self.last
+        other = HessianSolvers(energy, self._posterior)
+        other.known = self.known
         return other
 
     def __call__(self, curvatures: Sequence[np.ndarray]) -> ConjugateGradient:
@@ -45,12 +46,10 @@ class HessianSolvers:
         levels = mean_curvatures(energy, curvatures)
         if self._even is None or np.abs(np.log(levels / self._even.levels)).max() > np.log(DRIFT):
             self._even = None  # free its memory first
-            self._even = _EvenHessian(energy, levels, self._solver_for)
-        known = self._even.solver if self.last is None else self.last
+            self._even = _EvenHessian(energy, levels, self._posterior)
+        lowest = min(self._even.solver.expected_lowest, self.known.lowest)
         preconditioner = self._even.preconditioner(curvatures)
-        self.last = ConjugateGradient(energy.hessian(curvatures), preconditioner, expected_lowest=known.lowest)
-        self.last.best_reduction = known.best_reduction
-        return self.last
+        return ConjugateGradient(energy.hessian(curvatures), preconditioner, expected_lowest=lowest)
 
 
 def mean_curvatures(energy: Energy, curvatures: Sequence[np.ndarray]) -> np.ndarray:
@@ -61,11 +60,12 @@ def mean_curvatures(energy: Energy, curvatures: Sequence[np.ndarray]) -> np.ndar
 class _EvenHessian:
     """H̄. Its inverse is 1/D̄ on each image, plus a term in the images' harmonic coefficients."""
 
-    def __init__(self, energy: Energy, levels: np.ndarray, solver_for: Callable[[System], ConjugateGradient]) -> None:
+    def __init__(self, energy: Energy, levels: np.ndarray, posterior: Posterior) -> None:
         self._energy, self.levels = energy, levels
         system = energy.with_even_curvature(levels)
-        self.solver, uniform = solver_for(system), system.uniform
-        table = invert_blocks(uniform.prior.blocks + uniform.information(offset_weights(uniform)))
+        self.solver = posterior.with_system(system).solver
+        uniform = system.uniform
+        table = scaled_inverse(uniform.prior.blocks + uniform.information(uniform.offset_weights))
         self._whiten = energy.scatter([image.inverse_root for image in energy.images])
         counted = np.zeros((len(table), self._whiten.blocks.shape[2]))
         self._measured = []

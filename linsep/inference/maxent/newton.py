@@ -8,19 +8,17 @@ last linear solve pointed, which halves the iterations. At the minimum that is t
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import TYPE_CHECKING
 
 import numpy as np
 import scipy.optimize
 
-from ...errors import ConvergenceError, InputError
-from ...solvers.cg import DEFAULT_MAXITER, CGResult, Progress
+from ...errors import ConvergenceError
+from ...posterior import Posterior
+from ...solvers.cg import CGResult, Progress
+from ...solvers.requests import iteration_limit
 from ...system import HarmonicSystem
 from .energy import Energy
 from .hessian import HessianSolvers
-
-if TYPE_CHECKING:
-    from ...problem import Problem
 
 # The tolerance is a distance in the Hessian's norm, so the last step may change the Hessian by this share at most.
 LAST_STRIDE = 0.3
@@ -47,10 +45,10 @@ class NewtonSolver:
         steps: The Newton steps of the last solve.
     """
 
-    def __init__(self, problem: Problem) -> None:
-        assert isinstance(problem.system, HarmonicSystem)
-        self.energy = Energy(problem.system, problem.components)
-        self.solvers = HessianSolvers(self.energy, problem.solver_for)
+    def __init__(self, posterior: Posterior) -> None:
+        assert isinstance(posterior.system, HarmonicSystem)
+        self.energy = Energy(posterior.system, posterior.components)
+        self.solvers = HessianSolvers(self.energy, posterior)
         self.z, self.steps = self.energy.space.zeros(), 0
         self._history: list[float] = []
         self._used: list[np.ndarray] = []  # this step's curvatures
@@ -75,9 +73,7 @@ class NewtonSolver:
         Raises:
             ConvergenceError: With the last `CGResult` in its `last`.
         """
-        limit = DEFAULT_MAXITER if maxiter is None else maxiter
-        if limit < 0:
-            raise InputError(f"maxiter cannot be negative; got {maxiter}")
+        limit = iteration_limit(maxiter)
         if start is not None:
             self.z = self.energy.unknowns(start)
         pull, self._history, self._used = self.energy.pull(rhs), [np.inf], self.energy.curvatures(self.z)
@@ -102,6 +98,7 @@ class NewtonSolver:
 
         def watch(now: Progress) -> None:
             nonlocal step
+            self.solvers.known = now.spectrum
             step, remainder = now.x, self._remainder(now.x, curvatures)
             gains.append(energy.space.dot(descent, step))  # ‖step‖²_H
             history[done + now.iteration :] = [now.error + remainder]
@@ -121,7 +118,8 @@ class NewtonSolver:
         # An error of √(2αm) is what can move one dark pixel by its ψ, and the stride must not hide in it.
         accuracy = np.clip(min((2 * image.alpha * image.m) ** 0.5 for image in energy.images), tol / 200, tol / 2)
         try:
-            linear = self.solvers(self._used).solve(descent, accuracy, limit + 1, progress=watch).error
+            solver = self.solvers(self._used)
+            linear = solver.solve(descent, accuracy, limit + 1, progress=watch, known=self.solvers.known).error
         except _GoodEnoughError:
             linear = np.inf
         # The gradient after a full step is CG's residual plus the remainder.

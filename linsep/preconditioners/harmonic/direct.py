@@ -6,51 +6,44 @@ Their signal is thousands of times the noise at lmax, where no window can stop i
 from typing import Any
 
 import numpy as np
-import scipy.linalg
 from scipy import sparse
 
-from ...operators.base import FromFunctions, Operator
+from ...operators.base import Operator
 from ...operators.spaces import ProductSpace
 from ...system import HarmonicSystem
+from ..dense import dense_inverse
 
-FEWEST_UNKNOWNS, MOST_UNKNOWNS = 1000, 7000  # with fewer, CG ends within a second anyway
+FEWEST_UNKNOWNS = 1000  # with fewer, trying CG first costs less than a second
+MOST_UNKNOWNS = 7000
 LARGEST_TRANSFORM = 20_000_000  # entries of one band's Y
 SIGNAL_AT_LMAX = 1e3
 
 
 def suits_direct(system: HarmonicSystem) -> bool:
     """Whether K is small enough to factor, and hard enough for that to pay."""
-    if system.deviations or system.space.ranks.size > 1 or not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
+    if system.uniform is not system or system.space.ranks.size > 1:
+        return False
+    if not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
         return False
     if max(y.shape[0] * y.shape[1] for y in system.samplers) > LARGEST_TRANSFORM:
         return False
     prior = system.prior
-    variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
-    signal = variance * np.einsum("lii->li", system.information(system.row_weights))
+    signal = prior.held_variance * np.einsum("lii->li", system.information(system.row_weights))
     last = len(signal) - 1 - np.argmax(prior.live[::-1], axis=0)
     return bool(signal[last, np.arange(len(last))].max() > SIGNAL_AT_LMAX)
 
 
-def direct_inverse(system: HarmonicSystem, cache: dict[Any, Any]) -> Operator | None:
-    """K⁻¹, or None if rounding leaves K indefinite. `cache` keeps the last data term, for a change of prior."""
+def direct_inverse(system: HarmonicSystem, cache: dict[Any, Any]) -> Operator:
+    """K⁻¹. `cache` keeps the last data term, for a change of prior."""
     parts = (system.mixing, *system.observations)
     if cache.get("direct", ((), None))[0] != parts:
         cache["direct"] = parts, _data_term(system)
-    matrix = cache["direct"][1] + _sparse(system.prior.operator, system.space)
-    matrix[np.diag_indices_from(matrix)] += 1 - system.restrict(np.ones(system.space.size))
-    try:
-        factor = scipy.linalg.cho_factor(matrix.T, overwrite_a=True, check_finite=False)
-    except np.linalg.LinAlgError:
-        return None
-
-    def solve(r: np.ndarray) -> np.ndarray:
-        return system.restrict(scipy.linalg.cho_solve(factor, system.restrict(r), check_finite=False))
-
-    return FromFunctions(system.space, system.space, solve)
+    return dense_inverse(system, cache["direct"][1] + _sparse(system.prior.operator, system.space))
 
 
 def _data_term(system: HarmonicSystem) -> np.ndarray:
-    mixing, total = _sparse(system.mixing, system.space), np.zeros((system.space.size, system.space.size))
+    mixing = _sparse(system.mixing, system.space)
+    total = np.zeros((system.space.size, system.space.size))
     for rows, sampler, observation in zip(system.band_space.slices, system.samplers, system.observations, strict=True):
         maps = np.array([sampler.apply(unit) for unit in np.eye(sampler.domain.size)])
         weighted = np.array([observation.noise.apply(row) for row in maps])

@@ -6,7 +6,8 @@ Fitting maps T turns K₀ into K = K₀ − VΓ⁻¹Vᵀ, with V = AᵀN⁻¹T a
 
 E a is the sky that best mimics T a. Where it does so well, Σ is far below Γ, and MK has a lone low eigenvalue that
 hides a whole σ of error from the stop rule. An inexact E, with residual R = V − K₀E, gives Σ + RᵀK₀⁻¹R in place of Σ.
-So E is refined until that excess is a small part of the whole in every direction.
+So E is refined until that excess is a small part of the whole in every direction. If a few steps do not achieve that,
+M is not vouched for, and the solver probes it.
 """
 
 import logging
@@ -15,14 +16,15 @@ from dataclasses import replace
 import numpy as np
 import scipy.linalg
 
-from ...errors import ConvergenceError
-from ...operators import kernels
-from ...operators.base import FromFunctions, Operator
+from ...operators.base import Operator
+from ...operators.columns import Columns
 from ...operators.harmonic import PerDegree
 from ...operators.spaces import Space
 from ...operators.templates import MarginalisedNoise, TemplateMaps
-from ...solvers.cg import DEFAULT_MAXITER, ConjugateGradient
+from ...solvers.lockstep import Task, run_together
+from ...solvers.recurrence import Recurrence
 from ...system import HarmonicSystem, Observation
+from ..base import Preconditioner
 from .coverage import Coverage
 from .start import back_project_filled
 from .uniform import UniformModel
@@ -30,6 +32,8 @@ from .uniform import UniformModel
 log = logging.getLogger("linsep")
 
 EXCESS = 0.5  # the share of Σ that the bound on the excess may reach
+MOST_ROUNDS = 3  # of refinement; the benchmark problems need one or two
+MOST_STEPS = 25  # of CG in a round, which is about one solve
 # Shares Σ/Γ of an amplitude's precision:
 WEAK = 0.5  # below this its mode is corrected,
 UNMEASURED = 1e-12  # and below this it is lost in rounding.
@@ -54,43 +58,51 @@ def _whole_degrees_only(observation: Observation) -> Observation:
 
 
 def with_templates(
-    system: HarmonicSystem, plain: HarmonicSystem, solver: ConjugateGradient, coverage: Coverage
-) -> Operator:
-    """The preconditioner of `system`, given the `solver` of `plain`. It keeps one vector per weak mode."""
+    system: HarmonicSystem, plain: HarmonicSystem, simpler: Preconditioner, coverage: Coverage
+) -> Preconditioner:
+    """The preconditioner of `system`, given the `simpler` one of `plain`. It keeps one vector per weak mode."""
     space = system.space
+    lowest = simpler.expected_lowest
     skies, residuals, gamma, sigma = _first_guess(system, plain, coverage)
-    while True:
+    for rounds in range(MOST_ROUNDS + 1):
         gains, basis = scipy.linalg.eigh(gamma, sigma)  # in this basis Σ = 1 and Γ is diagonal
         skies = basis.T @ skies
         residuals = basis.T @ residuals
-        bound = np.array([_dots(space, residuals, solver.preconditioner.apply(r)) for r in residuals]) / solver.lowest
-        excess, basis = np.linalg.eigh(bound + bound.T)
-        if excess[-1] <= 2 * EXCESS:
+        bound = np.array([_dots(space, residuals, z) for z in simpler.operator.apply_many(list(residuals))]) / lowest
+        excess, basis = np.linalg.eigh((bound + bound.T) / 2)
+        if excess[-1] <= EXCESS or rounds == MOST_ROUNDS:
             break
         skies = basis.T @ skies
         residuals = basis.T @ residuals
-        gamma, sigma = basis.T * gains @ basis, np.eye(len(gains))
-        for index in np.flatnonzero(excess > 2 * EXCESS):
-            step, left = _refine(solver, residuals[index])
-            skies[index] += step
-            sigma[index] = sigma[:, index] = sigma[index] - _dots(space, residuals, step)
-            sigma[index, index] = left
+        rough = np.flatnonzero(excess > EXCESS)
+        runs = [Recurrence(simpler.operator, space.zeros(), residuals[index].copy()) for index in rough]
+        run_together([_refine(plain.matrix, run, lowest) for run in runs])
+        gamma = basis.T * gains @ basis
+        sigma = np.eye(len(gains))
+        for index, run in zip(rough, runs, strict=True):
+            skies[index] += run.x
+            residuals[index] = run.r
+            lowest = min(lowest, run.lowest_eigenvalue())
+            sigma[index] = sigma[:, index] = sigma[index] - _dots(space, residuals, run.x)
+            sigma[index, index] = 1 - run.gained
+        values, vectors = np.linalg.eigh(sigma)  # rounding can leave it indefinite where the mimicry is exact
+        sigma = vectors * np.maximum(values, UNMEASURED / 10) @ vectors.T
     if lost := np.count_nonzero(gains > 1 / UNMEASURED):
         log.warning("%d combination(s) of the bands' offsets and templates look exactly like free components", lost)
-    modes = skies[(gains > 1 / WEAK) & (gains <= 1 / UNMEASURED)]
-
-    def correction(r: np.ndarray) -> np.ndarray:
-        total = space.zeros()
-        for mode, weight in zip(modes, _dots(space, modes, r), strict=True):
-            kernels.combine(total, 1, mode, weight)
-        return total
-
-    return solver.preconditioner + FromFunctions(space, space, correction) if len(modes) else solver.preconditioner
+    modes = Columns(space, list(skies[(gains > 1 / WEAK) & (gains <= 1 / UNMEASURED)]))
+    return replace(
+        simpler,
+        operator=simpler.operator + modes @ modes.T if modes.columns else simpler.operator,
+        expected_lowest=lowest,
+        vouched=simpler.vouched and excess[-1] <= EXCESS,
+        may_be_replaced=True,
+    )
 
 
 def _first_guess(system: HarmonicSystem, plain: HarmonicSystem, coverage: Coverage) -> tuple[np.ndarray, ...]:
     """The rows of Eᵀ and Rᵀ, then Γ and Σ, for the whole-sky Wiener filter of each map."""
-    space, uniform = system.space, plain.uniform
+    space = system.space
+    uniform = plain.uniform
     columns, blocks = [], []
     for band, (observation, simpler) in enumerate(zip(system.observations, plain.observations, strict=True)):
         noise, first = observation.noise, len(simpler.template_names)
@@ -113,20 +125,14 @@ def _first_guess(system: HarmonicSystem, plain: HarmonicSystem, coverage: Covera
     return skies, residuals, gamma, (1 + UNMEASURED / 10) * gamma - (np.array(taken) + np.transpose(taken)) / 2
 
 
-def _refine(solver: ConjugateGradient, residual: np.ndarray) -> tuple[np.ndarray, float]:
-    """CG on K₀ in a direction with Σ = 1. It updates `residual`, and gives the step in E and what is left of Σ."""
-    left, previous = 1.0, 0.0
-    for state in solver.iterate(solver.space.zeros(), residual):
-        if state.lengths:
-            left -= state.lengths[-1] * previous
-            solver.lowest = min(solver.lowest, state.lowest_eigenvalue())
-        previous = state.rz
-        if state.rz <= 0.5 * EXCESS * solver.lowest * left:
-            break
-        if len(state.lengths) == DEFAULT_MAXITER:
-            raise ConvergenceError(f"the set-up for the fitted templates did not converge in {DEFAULT_MAXITER} steps")
-    return state.x, left
+def _refine(matrix: Operator, run: Recurrence, lowest: float) -> Task[None]:
+    """CG on K₀ in a direction with Σ = 1. The run's gain is what it takes from Σ."""
+    yield from run.turn()
+    while run.steps < MOST_STEPS and run.energy > 0:
+        if run.energy <= 0.5 * EXCESS * min(lowest, run.lowest_eigenvalue()) * (1 - run.gained):
+            return
+        yield from run.step(matrix)
 
 
 def _dots(space: Space, rows: np.ndarray, x: np.ndarray) -> np.ndarray:
-    return space.ranks.sum(np.array([kernels.dot(row, x) for row in rows]))
+    return space.dots((row, x) for row in rows)

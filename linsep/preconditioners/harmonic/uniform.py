@@ -4,9 +4,8 @@ from collections.abc import Collection
 
 import numpy as np
 
+from ...operators.small_matrices import scaled_inverse
 from ...system import HarmonicSystem
-from ...system.harmonic.checks import offset_weights
-from .blocks import invert_blocks
 from .coverage import Coverage, View
 
 MOST_REVIVED = 16  # modes per field: l ≤ 3 on the sphere
@@ -36,19 +35,19 @@ class UniformModel:
         self._precision = system.prior.blocks.copy()
         self.revived = np.zeros_like(system.prior.live)
         variance = self._finite_variance()
-        offsets = offset_weights(system)[:2] > 0
+        offsets = system.offset_weights[:2] > 0
         for field in self._starting_dead() if any(view.hides_any for view in coverage.views) else ():
             first = np.argmax(system.prior.live[:, field])
             self.revived[:first, field] = True
             self.response[:first, :, field] = self.response[first, :, field]
             variance[:first, field] = variance[first, field]
             self._precision[:first, field, field] = 1 / variance[first, field]
-        self.posterior = invert_blocks(self._precision + self.response.mT @ self.response)
+        self.posterior = scaled_inverse(self._precision + self.response.mT @ self.response)
         floor = np.divide(1, variance, out=np.zeros_like(variance), where=variance > 0)
         floor = np.maximum(floor - np.einsum("lii->li", self._precision), 0)
         self._bounded = self._precision + floor[:, :, None] * np.eye(len(system.fields))
         pinning = self.response[:2] * offsets[:, :, None]
-        self.unpinned = invert_blocks(self._precision[:2] + pinning.mT @ pinning) - self.posterior[:2]
+        self.unpinned = scaled_inverse(self._precision[:2] + pinning.mT @ pinning) - self.posterior[:2]
         # A mode that offsets absorb in every band costs nothing to take away.
         self.costly = self.revived.copy()
         self.costly[:2] &= pinning.any(axis=1)
@@ -65,7 +64,7 @@ class UniformModel:
         gone = {(view.band, view.stokes) for view in lost}
         kept = [(band, "I" if kind == "T" else "QU") not in gone for band, kind in self.system.rows]
         response = self.response[degrees][:, kept]
-        return invert_blocks(self._bounded[degrees] + response.mT @ response)
+        return scaled_inverse(self._bounded[degrees] + response.mT @ response)
 
     def _starting_dead(self) -> list[int]:
         live = self.system.prior.live

@@ -6,17 +6,18 @@ of the squared response, whatever the signal-to-noise.
 
 import numpy as np
 
-from ...solvers.cg import ConjugateGradient
 from ...system import HarmonicSystem
 
 LEAST_SHARE = 1e-8
 
 
-def varying_solver(system: HarmonicSystem, uniform: ConjugateGradient) -> ConjugateGradient:
-    """CG for `system`, given the solver of `system.uniform`."""
-    # The stop rule must know of the faintest spot, for Lanczos is slow to find a lone low eigenvalue.
+def faintest_share(system: HarmonicSystem) -> float:
+    """By what factor the lowest eigenvalue of MK may lie below that of `system.uniform`, for its SEDs' sake."""
+    if not system.deviations:
+        return 1.0
     mean = np.abs(system.blocks).max(axis=0)
-    faintest, share = mean.copy(), 1.0
+    faintest = mean.copy()
+    share = 1.0
     for deviation in system.deviations:
         rows = [row for row, (band, _) in enumerate(system.rows) if band == deviation.band]
         faintest[np.ix_(rows, deviation.fields)] *= deviation.faintest
@@ -26,4 +27,4 @@ def varying_solver(system: HarmonicSystem, uniform: ConjugateGradient) -> Conjug
     stand_in, own = (np.einsum("lii->li", s.prior.covariance[:2]) for s in (system.uniform, system))
     if (narrowed := stand_in < own).any():
         share = min(share, max((stand_in[narrowed] / own[narrowed]).min(), LEAST_SHARE))
-    return ConjugateGradient(system.matrix, uniform.preconditioner, expected_lowest=share * uniform.lowest)
+    return share

@@ -8,12 +8,11 @@ from ...operators.base import Operator, Symmetric
 from ...operators.coarsening import interpolations, stand_in
 from ...operators.per_pixel import Elimination, PerPixel
 from ...operators.spaces import Space
-from ...solvers.cg import CGResult, ConjugateGradient
 from ...system.pixel.system import PixelSystem
+from ..base import Preconditioner
 from .multigrid import WEAK, SplineMultigrid, weakest
 
 LOWEST_WITH_MULTIGRID = 0.05  # measured on many masks and θ, the spectrum of MK starts between 0.02 and 0.6
-LOWEST_WITH_NOISE_MODEL = 1e-9  # its weights bound nothing, for it may filter a few modes out
 LEAST_ACCURACY = 1e-4  # assumed of the correction for templates where its own bound says nothing
 LARGEST_CACHED = 2**20  # pixels; a larger grid's sparse matrices are cheaper to rebuild than to keep
 COARSEST = 12  # pixels in the smallest HEALPix grid, which has no coarser one
@@ -39,28 +38,19 @@ def with_offsets(system: PixelSystem, plain: Operator) -> Operator:
     return projector @ (plain + system.absorbed.correction) @ projector.T
 
 
-class _Projected(ConjugateGradient):
-    """CG among the vectors that `projector` leaves. What it cannot solve is kept out of the residual."""
-
-    def __init__(self, matrix: Operator, preconditioner: Operator, projector: Operator, lowest: float) -> None:
-        super().__init__(projector.T @ matrix, preconditioner, expected_lowest=lowest)
-        self._projector = projector
-
-    def solve(self, rhs: np.ndarray, *arguments: Any, **options: Any) -> CGResult:
-        return super().solve(self._projector.apply_adjoint(rhs), *arguments, **options)
-
-
-def pixel_solver(system: PixelSystem, kind: str, cache: dict[Any, Any]) -> ConjugateGradient:
-    """CG with the blocks and the cycle, or for `kind` "blocks" and "pseudo_inverse" with the blocks alone."""
-    plain, lowest = _plain_inverse(system, kind in ("auto", "multigrid"), cache)
+def pixel_preconditioner(system: PixelSystem, multigrid: bool, cache: dict[Any, Any]) -> Preconditioner:
+    """The blocks and, with `multigrid`, the cycle."""
+    plain, lowest = _plain_inverse(system, multigrid, cache)
     absorbed = system.absorbed
     if absorbed is not None and system.prior.held.any():
         lowest *= max(absorbed.accuracy(system.least_squares()), LEAST_ACCURACY)
-    if system.has_noise_model:
-        lowest = min(lowest, LOWEST_WITH_NOISE_MODEL)
-    if absorbed is not None and absorbed.lost_count:
-        return _Projected(system.matrix, with_offsets(system, plain), absorbed.projector, lowest)
-    return ConjugateGradient(system.matrix, with_offsets(system, plain), expected_lowest=lowest)
+    return Preconditioner(
+        with_offsets(system, plain),
+        lowest,
+        vouched=not system.calls_users_code,
+        projector=absorbed.projector if absorbed is not None and absorbed.lost_count else None,
+        may_be_replaced=multigrid,
+    )
 
 
 def _plain_inverse(system: PixelSystem, multigrid: bool, cache: dict[Any, Any]) -> tuple[Operator, float]:

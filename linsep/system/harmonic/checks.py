@@ -14,21 +14,13 @@ DEGENERATE = 1e-12  # an eigenvalue of the normalised data term below this is ro
 
 
 def check_system(system: HarmonicSystem) -> None:
-    _check_separable(system)
-    _check_holes(system)
+    _check_separable(system.uniform)
+    _check_holes(system.uniform)
     _check_power(system)
 
 
 def _names(system: HarmonicSystem, flags: np.ndarray) -> str:
     return ", ".join(dict.fromkeys(repr(f.component) for f, flag in zip(system.fields, flags, strict=True) if flag))
-
-
-def offset_weights(system: HarmonicSystem) -> np.ndarray:
-    """τ per (degree, row), with zero where a band's offsets absorb the whole degree."""
-    tau = np.tile(system.row_weights, (len(system.blocks), 1))
-    for degree, weights in enumerate(tau[:2]):
-        weights *= [kind != "T" or not system.observations[band].fits_degree(degree) for band, kind in system.rows]
-    return tau
 
 
 def _weakest(information: np.ndarray, free: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -44,7 +36,7 @@ def _check_separable(system: HarmonicSystem) -> None:
     degrees = np.flatnonzero(system.prior.free.any(axis=1))
     # Past the end of its grid a band sees only aliases of lower modes.
     resolved = system.modes.ell[:, None] <= [system.observations[band].geometry.lmax for band, _ in system.rows]
-    information = system.information(offset_weights(system) * resolved)
+    information = system.information(system.offset_weights * resolved)
     values, vectors = _weakest(information[degrees], system.prior.free[degrees])
     if (values < DEGENERATE).any():
         first = np.argmax(values < DEGENERATE)
@@ -113,14 +105,18 @@ def _check_holes(system: HarmonicSystem) -> None:
 
 def _check_power(system: HarmonicSystem) -> None:
     """Compare each band's weighted mean square with what prior and noise predict, to catch a slip of units."""
-    prior, ell = system.prior, system.modes.ell
-    variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+    prior = system.uniform.prior
+    ell = system.modes.ell
+    variance = prior.held_variance
     per_degree = system.modes.multiplicity[:, None] * np.einsum("lrf,lf->lr", system.blocks**2, variance)
     unbounded = ((system.blocks != 0) & prior.free[:, None, :]).any(axis=2)
-    shifted = system.mean is not None or system.pull is not None
+    shifted = system.mean is not None or system.coupling is not None or bool(system.terms)
     for index, observation in enumerate(system.observations):
+        if observation.filter is not None:  # it may take or add any share of the power
+            continue
         rows = [row for row, (band, _) in enumerate(system.rows) if band == index]
-        noise, data = observation.noise, observation.data()
+        noise = observation.noise
+        data = observation.data()
         weighted = noise.apply(data)
         found = noise.domain.dot(data, weighted) / max(noise.count, 1)
         area = observation.geometry.pixel_area * observation.geometry.pixels.whole_size

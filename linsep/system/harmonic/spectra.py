@@ -3,9 +3,10 @@
 import numpy as np
 
 from ...model.component import Component
-from ...model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ...model.term import Term
 from ...operators.geometry import Geometry
 from ..arrays import as_table
+from ..unknowns import Unknowns
 
 ROWS = ("TT", "EE", "BB", "TE")
 # Perfect correlation leaves the precision undefined, and this is as near as double precision carries.
@@ -14,9 +15,10 @@ LARGEST_CORRELATION = 1 - 1e-9
 
 def given_spectra(component: Component) -> np.ndarray | None:
     """The prior's spectra as the rows TT, EE, BB and TE, once checked; None if it has none."""
-    if not isinstance(component.prior, HarmonicPrior | EntropyPrior):
+    given = component.prior_or_flat.spectra()
+    if given is None:
         return None
-    rows = as_table(component.prior.cl, "spectrum", component.error, infinite=True)
+    rows = as_table(given, "spectrum", component.error, infinite=True)
     if len(rows) not in (1, 4):
         raise component.error(f"a spectrum is one row, or the rows TT, EE, BB and TE; got shape {rows.shape}")
     rows = np.pad(rows, ((0, 4 - len(rows)), (0, 0)))
@@ -38,7 +40,7 @@ def field_kinds(component: Component, polarized_data: bool) -> str:
     if stokes is None:
         has_t, has_p = (True, False) if spectra is None else (spectra[0].any(), spectra[1:3].any())
         stokes = "I" if not has_p else "IQU" if has_t else "QU"
-    if "Q" in stokes and isinstance(component.prior, EntropyPrior):
+    if "Q" in stokes and not component.prior_or_flat.is_gaussian:
         raise component.error("an entropy prior is for intensity only, not polarisation")
     if "Q" in stokes and spectra is not None and not spectra[1:3].any():
         raise component.error(f"`stokes` is {stokes!r}, but its prior has no EE or BB; give the rows TT, EE, BB, TE")
@@ -61,20 +63,14 @@ def component_lmax(component: Component, geometry: Geometry) -> int:
 
 def covariance(component: Component, kinds: str, geometry: Geometry, lmax: int) -> np.ndarray:
     """The table (degree, field, field) of the prior covariance, with θ applied. ∞ marks a free mode."""
-    prior, degrees = component.prior, geometry.modes(lmax).degrees
-    spectra, theta = given_spectra(component), np.ones(3)
-    if spectra is not None:
+    prior = component.prior_or_flat
+    degrees = geometry.modes(lmax).degrees
+    if (spectra := given_spectra(component)) is not None:
         rows = geometry.sample(spectra, lmax)
     else:
-        rows = np.full((4, degrees), np.inf)
-        if isinstance(prior, LaplacianPrior):
-            with np.errstate(divide="ignore"):
-                rows[:3] = geometry.pixel_area / (1 - geometry.smoothing(lmax)) ** 2
+        rows = np.tile(prior.variances(geometry, lmax), (4, 1))
         rows[3] = rows[1:, :2] = 0
-    if isinstance(prior, EntropyPrior):
-        theta *= prior.weight / (2 * prior.m)  # its Gaussian limit
-    elif prior is not None and prior.theta is not None:
-        theta *= prior.theta
+    theta = np.broadcast_to(prior.precision_factor, 3)
     table = np.zeros((degrees, 3, 3))
     for i in range(3):
         table[:, i, i] = rows[i] / theta[i] if theta[i] else np.where(rows[i] > 0, np.inf, 0)
@@ -82,3 +78,22 @@ def covariance(component: Component, kinds: str, geometry: Geometry, lmax: int) 
         table[:, 0, 1] = table[:, 1, 0] = rows[3] / np.sqrt(theta[0] * theta[1])
     kept = ["TEB".index(kind) for kind in kinds]
     return table[:, kept][:, :, kept]
+
+
+def narrowed_by(term: Term, covariance: np.ndarray, unknowns: Unknowns) -> np.ndarray:
+    """The table `covariance`, with each variance narrowed by the spectra that `term` states."""
+    covariance = covariance.copy()
+    for name, given in term.spectra.items():
+        if name not in unknowns.lmax:
+            raise term.error(f"its `spectra` name {name!r}, but the components are {list(unknowns.lmax)}")
+        rows = as_table(given, f"spectrum of {name!r}", term.error, infinite=True)
+        for index in unknowns.indices(name):
+            field = unknowns.fields[index]
+            stated = unknowns.geometry.sample(rows["TEB".index(field.kind) % len(rows)], field.lmax)
+            where = np.flatnonzero((stated > 0) & (stated < np.inf) & (covariance[: len(stated), index, index] > 0))
+            before = covariance[where, index, index]
+            after = 1 / (1 / before + 1 / stated[where])
+            cross = covariance[where, index] * np.sqrt(after / before)[:, None].clip(1e-150)
+            covariance[where, index] = covariance[where, :, index] = cross
+            covariance[where, index, index] = after
+    return covariance

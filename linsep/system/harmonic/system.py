@@ -8,19 +8,19 @@ import numpy as np
 
 from ...errors import InputError
 from ...model.component import Component
-from ...model.priors import EntropyPrior
 from ...operators.base import Operator
 from ...operators.geometry import FIELDS, Geometry
 from ...operators.harmonic import HarmonicSpace, PerDegree
-from ...operators.healpix import LARGEST_NSIDE, Healpix
 from ...operators.precision import HarmonicPrecision
 from ...operators.spaces import ProductSpace
-from ..base import Field, System
+from ..base import System
 from ..mixing import mixing_matrix
-from ..observation import Observation, whole_maps
+from ..observation import Observation
 from ..prior_maps import prior_terms
+from ..unknowns import Field, Unknowns
 from ..variation import Deviation, add_variation, find_deviations
 from . import spectra
+from .unknowns import HarmonicUnknowns
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
 # That moves the solution by about 1e-7 σ.
@@ -58,7 +58,7 @@ class HarmonicSystem(System):
         modes = geometry.modes(max(field.lmax for field in fields))
         rows = tuple((band, kind) for band, o in enumerate(observations) for kind in FIELDS[o.stokes])
         blocks = _response_table(observations, components, fields, rows)
-        covariance, mean, pull = _prior_tables(components, fields, space, geometry)
+        covariance, mean, coupling = _prior_tables(components, fields, space, geometry)
         deviations = tuple(find_deviations(observations, components, fields))
         _fix_modes_lost_to_offsets(covariance, blocks, observations, rows, deviations)
         prior = HarmonicPrecision(space, covariance)
@@ -75,10 +75,10 @@ class HarmonicSystem(System):
             space=space,
             observations=tuple(observations),
             mixing=mixing,
-            samplers=samplers,
+            samplers=tuple(o.filtered(y) for o, y in zip(observations, samplers, strict=True)),
             prior=prior,
             mean=None if mean is None else prior.restrict(mean),
-            pull=None if pull is None else prior.restrict(pull),
+            coupling=None if coupling is None else prior.restrict(coupling),
             blocks=blocks,
             rows=rows,
             band_lmax=band_lmax,
@@ -87,8 +87,11 @@ class HarmonicSystem(System):
 
     @cached_property
     def uniform(self) -> "HarmonicSystem":
-        """The nearest system whose SEDs do not vary over the sky, for preconditioners and checks."""
-        if not self.deviations:
+        """The nearest system that is per degree but for its pixels' weights, for preconditioners and checks.
+
+        Its SEDs do not vary over the sky, its bands have no filters, and each term is the spectra that it states.
+        """
+        if not (self.deviations or self.terms or any(o.filter is not None for o in self.observations)):
             return self
         mixing, samplers = _mean_response(self.blocks, self.space, self.observations, self.band_lmax)
         # Offsets absorb a monopole or dipole, but not its product with a deviation. A prior stands in for that.
@@ -99,8 +102,43 @@ class HarmonicSystem(System):
                 if d.stokes == "I" and observation.fits_degree(int(degree)):
                     weight = observation.mean_weight[0] * observation.sky_fraction * d.variance
                     covariance[degree, field, field] = 1 / (1 / covariance[degree, field, field] + weight)
+        for term in self.terms:
+            covariance = spectra.narrowed_by(term.given, covariance, self.unknowns)
         prior = HarmonicPrecision(self.space, covariance)
-        return replace(self, mixing=mixing, samplers=samplers, prior=prior, deviations=())
+        observations = tuple(replace(o, filter=None) if o.filter is not None else o for o in self.observations)
+        changes = {"mixing": mixing, "samplers": samplers, "prior": prior, "observations": observations}
+        return replace(self, deviations=(), terms=(), **changes)  # type: ignore[arg-type]
+
+    @cached_property
+    def unknowns(self) -> Unknowns:
+        return HarmonicUnknowns(self.geometry, self.fields, self.space)
+
+    @property
+    def restriction(self) -> Operator:
+        return self.prior.restriction
+
+    @property
+    def typical_root(self) -> Operator:
+        table = self.uniform.prior.blocks + self.information(self.row_weights)
+        return PerDegree(np.sqrt(table * np.eye(len(self.fields))), self.space)
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.einsum("lii->li", self.prior.covariance).reshape(-1)
+
+    @property
+    def offset_weights(self) -> np.ndarray:
+        """τ per (degree, row), with zero where a band's offsets absorb the whole degree."""
+        tau = np.tile(self.row_weights, (len(self.blocks), 1))
+        for degree, weights in enumerate(tau[:2]):
+            weights *= [kind != "T" or not self.observations[band].fits_degree(degree) for band, kind in self.rows]
+        return tau
+
+    @property
+    def even_table(self) -> np.ndarray:
+        """The table of P, which is K with each band's weight spread evenly over the sky."""
+        coverage = [o.noise.count / o.noise.domain.whole_size for o in self.observations]
+        return self.prior.blocks + self.information(self.offset_weights * [coverage[band] for band, _ in self.rows])
 
     @cached_property
     def modes(self) -> HarmonicSpace:
@@ -127,9 +165,6 @@ class HarmonicSystem(System):
         """The table T of the data term, if the weight were a uniform `tau`, per row or per (degree, row)."""
         return self.blocks.mT @ (tau[..., None] * self.blocks)
 
-    def restrict(self, x: np.ndarray) -> np.ndarray:
-        return self.prior.restrict(x)
-
     def from_alm(self, alm: Mapping[str, np.ndarray]) -> np.ndarray:
         x = self.space.zeros()
         for field, part in zip(self.fields, self.space.split(x), strict=True):
@@ -142,57 +177,6 @@ class HarmonicSystem(System):
                     raise InputError(f"the start for component {field.component!r} does not fit: {cause}") from None
         return self.restrict(x)
 
-    def _stack(self, x: np.ndarray, component: str) -> tuple[list[np.ndarray], int]:
-        """The rows T, or T, E and B, with zeros for the T of a component that is only polarised."""
-        indices = self.indices(component)
-        parts, lmax = {self.fields[i].kind: x[self.space.slices[i]] for i in indices}, self.fields[indices[0]].lmax
-        return [parts.get(kind, self.geometry.modes(lmax).zeros()) for kind in ("TEB" if "E" in parts else "T")], lmax
-
-    def alm(self, x: np.ndarray, component: str) -> np.ndarray:
-        rows, lmax = self._stack(x, component)
-        alm = [self.geometry.to_alm(row, lmax) for row in rows]
-        return alm[0] if len(alm) == 1 else np.array(alm)
-
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
-        return self.join(self.map_share(x, component, nside, fwhm), nside)
-
-    def map_share(
-        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
-    ) -> np.ndarray:
-        rows, lmax = self._stack(x, component)
-        stokes, grid = "IQU" if len(rows) == 3 else "I", output_grid(self.geometry, nside, fwhm)
-        transform = grid.synthesis(lmax, stokes)
-        if fwhm or pixel_window:
-            spins = [2 * (kind != "T") for kind in FIELDS[stokes]]
-            beams = np.column_stack([grid.gaussian(fwhm or 0, lmax, spin) for spin in spins])
-            if pixel_window:
-                beams *= np.column_stack([grid.pixel_window(lmax, spin) for spin in spins])
-            transform = transform @ PerDegree(beams[:, :, None] * np.eye(len(rows)), transform.domain)
-        return transform.apply(np.concatenate(rows)).reshape(len(rows), grid.pixels.size)
-
-    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
-        return whole_maps(output_grid(self.geometry, nside, None), share, root)
-
-    def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
-        rows, lmax = self._stack(x, component)
-        modes = self.geometry.modes(lmax)
-        if len(rows) == 1:
-            return modes.spectrum(rows[0])
-        return np.array([*(modes.spectrum(row) for row in rows), modes.spectrum(rows[0], rows[1])])
-
-
-def output_grid(geometry: Geometry, nside: int | None, fwhm: float | None) -> Geometry:
-    """The grid on which a map was asked for."""
-    if fwhm is not None and not 0 <= fwhm < np.inf:
-        raise InputError(f"`fwhm` must be zero or a positive number of arcmin, not {fwhm}")
-    if nside is None:
-        return geometry
-    if not isinstance(geometry, Healpix):
-        raise InputError("a flat patch has no nside; its maps keep their shape")
-    if not (isinstance(nside, int | np.integer) and 1 <= nside <= LARGEST_NSIDE):
-        raise InputError(f"nside must be a whole number from 1 to {LARGEST_NSIDE}, not {nside}")
-    return geometry if nside == geometry.nside else Healpix(nside, geometry.ranks)
-
 
 def _mean_response(
     blocks: np.ndarray,
@@ -202,7 +186,7 @@ def _mean_response(
     dtype: type | None = None,
 ) -> tuple[Operator, tuple[Operator, ...]]:
     pairs = zip(observations, band_lmax, strict=True)
-    samplers = tuple(o.geometry.synthesis(lmax, o.stokes, o.seen) for o, lmax in pairs)
+    samplers = tuple(o.geometry.synthesis(lmax, o.stokes, o.needed) for o, lmax in pairs)
     return PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers), dtype), samplers
 
 
@@ -250,7 +234,8 @@ def _prior_tables(
         kinds, lmax = "".join(fields[index].kind for index in mine), fields[mine[0]].lmax
         own = spectra.covariance(component, kinds, geometry, lmax)
         # An entropy prior's Gaussian limit is C 2m/α, but a template is correlated with a field of spectrum C.
-        limit = 2 * component.prior.m / component.prior.weight if isinstance(component.prior, EntropyPrior) else 1
+        prior = component.prior_or_flat
+        limit = 1 if prior.is_gaussian else 1 / prior.precision_factor
         own, *terms = prior_terms(component, kinds, own / limit, geometry, lmax)
         block = slice(mine[0], mine[-1] + 1)
         covariance[: len(own), block, block] = own * limit
@@ -279,7 +264,7 @@ def _fix_modes_lost_to_offsets(
 def _signal_to_noise(
     blocks: np.ndarray, prior: HarmonicPrecision, tau: np.ndarray, mean: np.ndarray | None = None
 ) -> np.ndarray:
-    power = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+    power = prior.held_variance
     if mean is not None:
         for own, part, values in zip(power.T, prior.space.parts, prior.space.split(mean), strict=True):
             assert isinstance(part, HarmonicSpace)

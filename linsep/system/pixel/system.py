@@ -3,28 +3,28 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from typing import Self
 
 import numpy as np
 
 from ...errors import InputError
 from ...model.component import Component
+from ...model.term import Term
 from ...operators.base import Diagonal, Operator
 from ...operators.geometry import Geometry
-from ...operators.harmonic import PerDegree
 from ...operators.patch import Patch
 from ...operators.per_pixel import Elimination, PerPixel, weighted_gram
 from ...operators.smoothing import Laplacian, LaplacianPrecision
 from ..arrays import as_real, is_good
-from ..base import Field, System
+from ..base import System
 from ..harmonic.checks import DEGENERATE
-from ..harmonic.system import output_grid
 from ..mixing import mixing_matrix
-from ..observation import Observation, blank
+from ..observation import Observation
 from ..prior_maps import coefficients
+from ..unknowns import Field, Unknowns
 from ..variation import find_deviations
 from .offsets import AbsorbedModes
-
-LEAST_COVERAGE = 0.5  # a smoothed or regridded map has a value where this much of its kernel is on determined pixels
+from .unknowns import PixelUnknowns
 
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
@@ -42,7 +42,7 @@ class PixelSystem(System):
     def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "PixelSystem":
         _refuse_polarisation(observations, components)
         geometry = observations[0].geometry
-        theta = np.array([getattr(component.prior, "theta", 0.0) for component in components], dtype=np.float64)
+        theta = np.array([component.prior_or_flat.weight for component in components], dtype=np.float64)
         prior = LaplacianPrecision(Laplacian(geometry), theta)
         fields = tuple(Field(component.name, "T", geometry.lmax) for component in components)
         has_mean = any(component.mean is not None for component in components)
@@ -82,18 +82,35 @@ class PixelSystem(System):
 
     @cached_property
     def data_term(self) -> Operator:
-        if all(o.band.noise is None and not o.template_names for o in self.observations):
+        if not any(o.calls_users_code or o.template_names for o in self.observations):
             return PerPixel(self.information, self.geometry.pixels)
         return self.mixing.T @ self.noise_inverse @ self.mixing
 
     @cached_property
     def matrix(self) -> Operator:
-        return self.prior.operator + self.data_term if self.prior.held.any() else self.data_term
+        return self.prior.operator + self.fixed_term if self.prior.held.any() else self.fixed_term
 
     @cached_property
-    def undetermined(self) -> int:
-        """The number of pixels in which some flat component has no value."""
-        return int(np.count_nonzero(self.geometry.to_map(self.flat.determined.sum(axis=0)) < len(self.fields)))
+    def unknowns(self) -> Unknowns:
+        return PixelUnknowns(self.geometry, self.fields, self.space, self.flat.determined)
+
+    def with_terms(self, terms: Sequence[Term]) -> Self:
+        for term in terms:
+            if not self.flat.determined[self.unknowns.fields_of(term.components)].all():
+                raise term.error(
+                    "it acts on pixels that neither the data nor a prior determine; give the component a prior, "
+                    "which may be a SparsePrior"
+                )
+        return super().with_terms(terms)
+
+    @property
+    def typical_root(self) -> Operator:
+        diagonal = np.einsum("iip->ip", self.information) + self.prior.diagonal
+        return self.restriction.T @ Diagonal(self.space, np.sqrt(diagonal).reshape(-1))
+
+    @property
+    def variances(self) -> np.ndarray:
+        return np.divide(1, self.prior.theta, out=np.full(len(self.fields), np.inf), where=self.prior.held)
 
     @cached_property
     def rank(self) -> np.ndarray:
@@ -111,18 +128,10 @@ class PixelSystem(System):
         """The dimension of what `restrict` leaves."""
         return int(np.count_nonzero(self.flat.live)) - (0 if self.absorbed is None else self.absorbed.lost_count)
 
-    def restrict(self, x: np.ndarray) -> np.ndarray:
-        x = x * self.flat.live.reshape(-1)
-        return x if self.absorbed is None else self.absorbed.projector.apply(x)
-
-    def _determined(self, x: np.ndarray, component: str) -> tuple[np.ndarray, np.ndarray]:
-        """The component's pixels, with zero where they are undetermined, and the flags of the others."""
-        (index,) = self.indices(component)
-        known = self.flat.determined[index]
-        return np.where(known, x[self.space.slices[index]], 0.0), known
-
-    def _coefficients(self, x: np.ndarray, component: str) -> np.ndarray:
-        return self.geometry.analyse(self._determined(x, component)[0], self.geometry.lmax)
+    @cached_property
+    def restriction(self) -> Operator:
+        live = Diagonal(self.space, self.flat.live.reshape(-1))
+        return live if self.absorbed is None else self.absorbed.projector @ live
 
     def from_alm(self, alm: Mapping[str, np.ndarray]) -> np.ndarray:
         x, lmax = self.space.zeros(), self.geometry.lmax
@@ -134,28 +143,6 @@ class PixelSystem(System):
                     raise InputError(f"the start for component {field.component!r} does not fit: {cause}") from None
                 part[:] = self.geometry.synthesis(lmax).apply(given)
         return self.restrict(x)
-
-    def alm(self, x: np.ndarray, component: str) -> np.ndarray:
-        """Undetermined pixels count as zero."""
-        return self.geometry.to_alm(self._coefficients(x, component), self.geometry.lmax)
-
-    def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
-        return self.geometry.modes(self.geometry.lmax).spectrum(self._coefficients(x, component))
-
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
-        own, grid = self.geometry, output_grid(self.geometry, nside, fwhm)
-        values, known = self._determined(x, component)
-        if grid is not own or fwhm:
-            synthesis = grid.synthesis(own.lmax)
-            resample = synthesis @ PerDegree(own.gaussian(fwhm or 0.0, own.lmax), synthesis.domain)
-            values = resample.apply(own.analyse(values, own.lmax))
-            if known.all():
-                return grid.to_map(values)
-            # An average over the determined pixels alone, so that the zeros in the others do not leak in.
-            coverage = resample.apply(own.analyse(known.astype(np.float64), own.lmax))
-            known = (coverage >= LEAST_COVERAGE) & (known if grid is own else True)
-            values /= np.maximum(coverage, LEAST_COVERAGE)
-        return grid.to_map(np.where(known, values, blank(grid)))
 
 
 def _mixing_blocks(

@@ -1,23 +1,19 @@
 """The paper's own ways to solve for pixel unknowns: relaxation (Eq. 19), and least squares by SVD."""
 
-from collections.abc import Callable
-
 import numpy as np
 
-from ..errors import InputError
-from ..operators.per_pixel import PerPixel
-from ..preconditioners import SolverFactory
-from ..preconditioners.pixel.assembly import pixel_blocks, with_offsets
-from ..solvers.cg import CGResult
-from ..solvers.relaxation import Relaxation
-from ..system import PixelSystem, System
+from ...errors import InputError
+from ...operators.base import Operator
+from ...operators.per_pixel import PerPixel
+from ...system import PixelSystem, System
+from .assembly import pixel_blocks, with_offsets
 
 METHODS = ("cg", "relaxation", "svd")
 _CHUNK = 1 << 15  # pixels decomposed at once
 
 
-def pixel_method(name: str, system: System) -> Callable[..., CGResult]:
-    """A function like `ConjugateGradient.solve`, for "relaxation" or "svd"."""
+def relaxation_step(name: str, system: System) -> Operator:
+    """The M of x ← x + M (b − K x), for "relaxation" or "svd"."""
     if name not in METHODS[1:]:
         raise InputError(f"the method must be one of {METHODS}, not {name!r}")
     if not isinstance(system, PixelSystem):
@@ -28,12 +24,14 @@ def pixel_method(name: str, system: System) -> Callable[..., CGResult]:
     for observation in system.observations:
         if observation.band.noise is not None:
             raise observation.band.error(f'the method {name!r} needs a `variance`, not a noise model; use method="cg"')
+    if system.terms:
+        raise system.terms[0].given.error(f'the method {name!r} takes no terms; use method="cg"')
     if name == "svd" and system.prior.held.any():
         held = ", ".join(repr(system.fields[index].component) for index in np.flatnonzero(system.prior.held))
         raise InputError(f'the method "svd" is plain least squares; set the prior of {held} to None, or use "cg"')
     step = _inverse_by_svd(system) if name == "svd" else pixel_blocks(system)
     # After the SVD, a second step is needed only to mend rounding.
-    return Relaxation(with_offsets(system, step), SolverFactory()(system)).solve
+    return with_offsets(system, step)
 
 
 def _inverse_by_svd(system: PixelSystem) -> PerPixel:
