@@ -123,8 +123,8 @@ class DenseEvidence:
         held = values > 1e-11 * values.max()
         covariance = vectors[:, held] / values[held] @ vectors[:, held].T
         mean = np.zeros(len(values)) if system.mean is None else self.basis.T @ system.mean
-        if system.pull is not None:
-            mean -= covariance @ self.basis.T @ system.pull
+        if system.coupling is not None:
+            mean -= covariance @ self.basis.T @ system.coupling
         variance = self.variance * np.broadcast_to(noise, len(system.observations))[self.band]
         free = np.hstack([self.response @ vectors[:, ~held], self.templates])
         return self.response @ mean, self.response @ covariance @ self.response.T + np.diag(variance), free

@@ -148,18 +148,19 @@ class System(ABC):
 
     def fluctuation_rhs(self, rng: np.random.Generator) -> np.ndarray:
         """AᵀN^(−½)ξ₁ + Uᵀξ₂ for white ξ. Its covariance is K, so that of its solution is K⁻¹."""
-        return self._with_prior_noise(self.back_project(self._weighted_noise(rng)), rng)
+        return self._with_prior_noise(self.back_project(self.weighted_noise(rng)), rng)
 
     def draw_rhs(self, rng: np.random.Generator) -> np.ndarray:
         """`rhs` plus `fluctuation_rhs`, with one transform per band. Its solution is a draw from the posterior."""
-        maps = map(np.add, self._weighted(None), self._weighted_noise(rng))
+        maps = map(np.add, self._weighted(None), self.weighted_noise(rng))
         return self._with_prior_noise(self._with_prior_rhs(self.back_project(maps)), rng)
 
     def _weighted(self, data: Iterable[np.ndarray] | None) -> Iterable[np.ndarray]:
         vectors = (observation.data() for observation in self.observations) if data is None else data
         return (o.noise.apply(d) for o, d in zip(self.observations, vectors, strict=True))
 
-    def _weighted_noise(self, rng: np.random.Generator) -> Iterable[np.ndarray]:
+    def weighted_noise(self, rng: np.random.Generator) -> Iterable[np.ndarray]:
+        """N⁻¹n for a simulated noise n, band by band. It is the first thing that `fluctuation_rhs` draws."""
         return (_coloured(observation.noise.root, rng) for observation in self.observations)
 
     def _with_prior_rhs(self, b: np.ndarray) -> np.ndarray:
