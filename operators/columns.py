@@ -1,20 +1,19 @@
 """Matrices of a few columns. Their amplitudes are a short vector, of which every rank holds a whole copy."""
 
-from collections.abc import Sequence
-
 import numpy as np
 
 from . import kernels
 from .base import Operator
+from .kernels import Vectors
 from .spaces import Space
 
 
 class Columns(Operator):
     """The matrix whose `columns` are given vectors of `space`, in either precision."""
 
-    def __init__(self, space: Space, columns: Sequence[np.ndarray]) -> None:
+    def __init__(self, space: Space, columns: Vectors) -> None:
         super().__init__(Space("amplitudes", len(columns)), space)
-        self.columns = list(columns)
+        self.columns = columns
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         total = np.zeros_like(x, np.float64, shape=self.target.size)

@@ -14,6 +14,8 @@ import numpy as np
 
 from .threads import over_ranges
 
+Vectors = Sequence[np.ndarray] | np.ndarray  # a list of them, or the rows of an array
+
 
 def kernel(function: Any) -> Any:
     """Compile a loop that threads can run side by side. Sums may be reordered, but NaN keeps its meaning."""
@@ -36,7 +38,7 @@ def dot(a: np.ndarray, b: np.ndarray) -> float:
 
 
 @singledispatch
-def project(y: np.ndarray, columns: Sequence[np.ndarray]) -> np.ndarray:
+def project(y: np.ndarray, columns: Vectors) -> np.ndarray:
     """The `dot` of `y` with each of the `columns`."""
     return np.array([dot(column, y) for column in columns], np.float64)
 
@@ -48,7 +50,7 @@ def combine(y: np.ndarray, keep: float, x: np.ndarray, add: float) -> None:
 
 
 @singledispatch
-def add_columns(total: np.ndarray, columns: Sequence[np.ndarray], amplitudes: np.ndarray) -> None:
+def add_columns(total: np.ndarray, columns: Vectors, amplitudes: np.ndarray) -> None:
     """total ← total + Σ amplitude · column."""
     for column, amplitude in zip(columns, amplitudes, strict=True):
         combine(total, 1, column, amplitude)

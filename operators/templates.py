@@ -57,7 +57,7 @@ class TemplateMaps(Operator):
         key = id(pixels), self.level_count
         stored = _levels_by_grid.get(key)
         if stored is None:
-            maps = [pixels.device.put(levels.apply(unit)) for unit in np.eye(self.level_count)]
+            maps = np.stack([pixels.device.put(levels.apply(unit)) for unit in np.eye(self.level_count)])
             stored = _levels_by_grid[key] = Columns(pixels, maps)
         return stored
 
@@ -86,7 +86,7 @@ class MarginalisedNoise(Noise):
         return scale * np.linalg.inv(scale * self.gram)
 
     def _times_covariance(self, amplitudes: np.ndarray) -> np.ndarray:
-        return kernels.project(amplitudes, list(self.covariance))
+        return kernels.project(amplitudes, self.covariance)
 
     def amplitudes(self, residual: np.ndarray) -> np.ndarray:
         """Those of the templates' best fit to `residual`."""
