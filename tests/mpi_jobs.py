@@ -14,7 +14,7 @@ needs_mpi = pytest.mark.skipif(not (MPIEXEC and find_spec("mpi4py")), reason="ne
 
 # Open MPI refuses more ranks than cores unless it is told otherwise.
 _SETTINGS = {
-    "PYTHONPATH": str(Path(__file__).parent),
+    "PYTHONPATH": os.pathsep.join(map(str, Path(__file__).parents[:2])),
     "OMP_NUM_THREADS": "1",
     "OPENBLAS_NUM_THREADS": "1",
     "OMPI_MCA_rmaps_base_oversubscribe": "1",

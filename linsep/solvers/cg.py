@@ -1,7 +1,7 @@
 """Preconditioned conjugate gradients that stop on the error itself, in the norm of the matrix."""
 
 from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -14,6 +14,7 @@ from ..operators.spaces import Space
 from .lockstep import Task, run_alone, run_together
 from .recurrence import Recurrence
 from .requests import check_tolerance, iteration_limit
+from .results import CGResult, Progress
 from .stop_rule import ErrorBound, Spectrum, probe_spectrum
 
 # Steps with the cheap matrix, which is within about 1e-4 of K:
@@ -21,35 +22,6 @@ REFRESH_AT = 1e-6  # take the true residual whenever rᵀMr has fallen by this f
 MISLED_AT = 4.0  # and end the run if rᵀMr then jumps by this one, because its directions are no longer conjugate.
 CHEAP_LOWEST = 1e-3  # A probe with it cannot be believed below this eigenvalue.
 STALLED = 0.9  # a restart that leaves this share of the error has met the limit of rounding
-
-
-@dataclass(frozen=True)
-class Progress:
-    """The state after an iteration. `x` is the solver's own array, and changes with the next one."""
-
-    iteration: int
-    error: float
-    tol: float
-    x: np.ndarray = field(repr=False)
-    spectrum: Spectrum = field(default_factory=Spectrum, repr=False)
-
-
-@dataclass(frozen=True)
-class CGResult:
-    """What a solve gives.
-
-    Attributes:
-        error: An upper estimate of ‖x − x*‖_K.
-        history: That estimate at the start and after every iteration.
-        spectrum: What the solve has learnt of MK. A later solve that is given it as `known` can stop sooner.
-    """
-
-    x: np.ndarray = field(repr=False)
-    iterations: int
-    error: float
-    history: np.ndarray = field(repr=False)
-    converged: bool
-    spectrum: Spectrum = field(default_factory=Spectrum, repr=False)
 
 
 @dataclass(frozen=True)
@@ -99,13 +71,15 @@ class ConjugateGradient:
         cheap_matrix: Operator | None = None,
         probe: Probe | None = None,
     ) -> None:
-        self.matrix = as_operator(matrix)
-        self.space = self.matrix.domain
-        self.preconditioner = (
+        operator = as_operator(matrix)
+        self.space = operator.domain
+        resident = self.space.device.resident
+        self.matrix = resident(operator)
+        self.preconditioner = resident(
             Diagonal(self.space) if preconditioner is None else as_operator(preconditioner, self.space)
         )
         self.expected_lowest = expected_lowest
-        self.cheap_matrix = cheap_matrix
+        self.cheap_matrix = None if cheap_matrix is None else resident(cheap_matrix)
         self._probe = probe
         self._probed_lowest: float | None = None
 
@@ -161,8 +135,8 @@ class ConjugateGradient:
 
     def _run_probe(self, probe: Probe) -> Task[None]:
         def search(matrix: Operator) -> Task[tuple[float, bool]]:
-            run = Recurrence(self.preconditioner, self.space.zeros(), probe.vector())
-            return probe_spectrum(matrix, run, probe.most_steps)
+            r = self.space.device.put(probe.vector())
+            return probe_spectrum(matrix, Recurrence(self.preconditioner, np.zeros_like(r), r), probe.most_steps)
 
         lowest, settled = yield from search(self.cheap_matrix or self.matrix)
         if self.cheap_matrix is not None and lowest < CHEAP_LOWEST:
@@ -225,7 +199,9 @@ class _Solve:
         self._request = request
         self._rhs = _checked_vector(solver.space, rhs, "the right-hand side")
         self._is_warm = start is not None
-        self._x = solver.space.zeros() if start is None else _checked_vector(solver.space, start, "the start").copy()
+        self._x = (
+            np.zeros_like(self._rhs) if start is None else _checked_vector(solver.space, start, "the start").copy()
+        )
         self._history: list[float] = []
         self._gained = 0.0
         self._goal = request.tol
@@ -245,7 +221,8 @@ class _Solve:
 
     def _result(self, converged: bool) -> CGResult:
         history = np.array(self._history or [np.inf])
-        return CGResult(self._x, len(history) - 1, float(history[-1]), history, converged, self._bound.spectrum)
+        x = self._solver.space.device.get(self._x)
+        return CGResult(x, len(history) - 1, float(history[-1]), history, converged, self._bound.spectrum)
 
     def _converge(self) -> Task[np.ndarray]:
         solver, history = self._solver, self._history
@@ -288,7 +265,8 @@ class _Solve:
                 error = self._bound(run)
             history.append(error)
             if request.progress is not None:
-                request.progress(Progress(len(history) - 1, error, self._goal, self._x, self._bound.spectrum))
+                state = (self._x, self._bound.spectrum, solver.space.device)
+                request.progress(Progress(len(history) - 1, error, self._goal, *state))
             if error <= self._goal:
                 return run.gained
             if len(history) > request.limit:
@@ -317,7 +295,7 @@ class _Solve:
 def _checked_vector(space: Space, values: np.ndarray, what: str) -> np.ndarray:
     if np.iscomplexobj(values) or np.shape(values) != (space.size,):
         raise InputError(f"{what} must be a real vector of {space.size} entries, not {np.shape(values)}")
-    vector = np.ascontiguousarray(values, dtype=np.float64)
+    vector = space.device.put(np.ascontiguousarray(values, dtype=np.float64))
     if not np.isfinite(space.dot(vector, vector)):
         raise InputError(f"{what} holds NaN or infinite values")
     return vector
