@@ -88,7 +88,7 @@ def model_of(bands, components):
 
 def test_channels_carry_all_the_information():
     model, coverage = model_of(*sphere_sky())
-    channels = find_channels(model, coverage.views, model.without(coverage.views))
+    channels = find_channels(model, coverage.exposures, model.without(coverage.exposures))
     loading = np.concatenate([channel.loading for channel in channels], axis=2)
     np.testing.assert_allclose(loading @ loading.mT, model.response.mT @ model.response, atol=1e-9)
 
@@ -100,7 +100,7 @@ def test_channels_carry_all_the_information():
 def test_gaps_are_found_and_rims_on_unequal_grids_make_none(case, found):
     sky = planck_like(64, case)
     model, coverage = model_of(sky.bands, sky.components)
-    gaps = {gap.lost: tuple(sorted(view.band for view in gap.lost)) for gap in coverage.gaps}
+    gaps = {gap.lost: tuple(sorted(exposure.band for exposure in gap.lost)) for gap in coverage.gaps}
     assert sorted(gaps.values()) == found
     assert bool(choose_gaps(model, coverage)) == bool(found)
 

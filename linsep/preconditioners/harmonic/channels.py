@@ -1,14 +1,13 @@
 """Channels: the few combinations of bands that carry the components, each with unit noise."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
-from .coverage import View
+from . import tuning
+from .coverage import Exposure
 from .uniform import UniformModel
-
-NO_SIGNAL = 1e-6  # a signal-to-noise below which a channel is empty
 
 
 @dataclass(frozen=True)
@@ -16,12 +15,12 @@ class Channel:
     """A scalar field ("I") or a pair E, B ("QU"). Its tables run over the system's degrees.
 
     Attributes:
-        mix: (degree, view): the unit vector that combines the whitened views.
+        mix: (degree, exposure): the unit vector that combines the whitened exposures.
         loading: (degree, field of the system, field of the channel): the channel is Lᵀs.
-        signal: The signal-to-noise per mode where its views are lost.
+        signal: The signal-to-noise per mode where its exposures are lost.
     """
 
-    views: Sequence[View]
+    exposures: Sequence[Exposure]
     ell: np.ndarray
     mix: np.ndarray
     loading: np.ndarray
@@ -29,41 +28,48 @@ class Channel:
 
     @property
     def stokes(self) -> str:
-        return self.views[0].stokes
+        return self.exposures[0].stokes
 
     def reach(self, signal: float) -> int:
         """The last multipole at which the signal-to-noise passes `signal`."""
         return int(np.ceil(self.ell[self.signal > signal].max(initial=0)))
 
+    def under(self, covariance: np.ndarray) -> "Channel":
+        """The same channel if the fields have this table as their covariance."""
+        return replace(self, signal=_signal(self.loading, covariance))
+
     def shares(self, multiplicity: np.ndarray) -> np.ndarray:
-        """Each view's part in the modes that the data fix. Slight ones are left out."""
+        """Each exposure's part in the modes that the data fix. Slight ones are left out."""
         shares = (multiplicity * self.signal / (1 + self.signal)) @ self.mix**2
-        shares *= shares >= 0.03 * shares.max()
+        shares *= shares >= tuning.SLIGHT_SHARE * shares.max()
         return shares / shares.sum()
 
 
-def find_channels(model: UniformModel, views: Sequence[View], covariance: np.ndarray) -> list[Channel]:
-    """Gram-Schmidt on the components' responses in `views`, the strongest component first.
+def find_channels(model: UniformModel, exposures: Sequence[Exposure], covariance: np.ndarray) -> list[Channel]:
+    """Gram-Schmidt on the components' responses in `exposures`, the strongest component first.
 
     A channel then holds one component and the weaker ones, so windows can differ between channels without a strong
     component spilling into a weak one's data.
     """
-    kinds = "T" if views[0].stokes == "I" else "EB"
+    kinds = "T" if exposures[0].stokes == "I" else "EB"
     fields = [model.fields(kind) for kind in kinds]
-    responses = [model.response[:, model.rows(views, kind)] for kind in kinds]
+    responses = [model.response[:, model.rows(exposures, kind)] for kind in kinds]
     # E and B must share one mix, or the channel would not be a pair of maps Q and U.
     own = [response[:, :, columns] for response, columns in zip(responses, fields, strict=True)]
     residual = np.where(own[0] != 0, own[0], own[-1])
     variance = np.max([np.einsum("lii->li", covariance)[:, columns] for columns in fields], axis=0)
-    rounding = 1e-20 * np.einsum("lvf,lvf->lf", residual, residual)
+    rounding = tuning.ROUNDING * np.einsum("lvf,lvf->lf", residual, residual)
     channels = []
     for _ in range(min(residual.shape[1:])):
         power = np.einsum("lvf,lvf->lf", residual, residual)
         pivot = np.argmax(model.multiplicity @ np.log1p(power * variance))
-        used = (power[:, pivot] * variance[:, pivot] > NO_SIGNAL) & (power[:, pivot] > rounding[:, pivot])
+        used = (power[:, pivot] * variance[:, pivot] > tuning.NO_SIGNAL) & (power[:, pivot] > rounding[:, pivot])
         mix = residual[:, :, pivot] * (used / np.sqrt(np.where(used, power[:, pivot], 1)))[:, None]
         residual -= mix[:, :, None] * (mix[:, None, :] @ residual)
         loading = np.stack([np.einsum("lv,lvf->lf", mix, response) for response in responses], axis=2)
-        signal = np.einsum("lfk,lfk->lk", loading, covariance @ loading).mean(axis=1)
-        channels.append(Channel(views, model.ell, mix, loading, signal))
+        channels.append(Channel(exposures, model.ell, mix, loading, _signal(loading, covariance)))
     return channels
+
+
+def _signal(loading: np.ndarray, covariance: np.ndarray) -> np.ndarray:
+    return np.einsum("lfk,lfk->lk", loading, covariance @ loading).mean(axis=1)

@@ -13,15 +13,8 @@ import scipy.fft
 from ...operators.geometry import Geometry
 from ...operators.harmonic import PerDegree
 from ...operators.threads import over_ranges
-from .grids import RESOLVED, grid_for, pixel_width
-
-NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;
-NEIGHBOURS = np.array([0.3, 0.06] * 4, np.float32)  # the rest of it comes from the pixels at edges and corners.
-DEPTH_POWER_FAR, DEPTH_POWER_NEAR = 0.35, 0.5  # deeper data crowd more, and most at close range
-# Faint data cap the clearance near the length on which a field with C_l ∝ l⁻³ stands out of their noise.
-FAINT_SHARE, DEPTH_POWER_FAINT = 1.5, 2 / 3
-SATURATION = 2.0
-RINGING = 1e-3
+from . import tuning
+from .grids import grid_for, pixel_width
 
 
 def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell: float) -> np.ndarray:
@@ -30,14 +23,16 @@ def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell:
     `depth` is each pixel's weight over the typical one, and `lowest_ell` gives the size of the sky or the patch.
     """
     width, seen = pixel_width(grid), ~hidden
-    density = depth**DEPTH_POWER_FAR
-    density[hidden] = FAINT_SHARE * depth[hidden] ** DEPTH_POWER_FAINT
+    density = depth**tuning.DEPTH_POWER_FAR
+    density[hidden] = tuning.FAINT_SHARE * depth[hidden] ** tuning.DEPTH_POWER_FAINT
     crowding = _far_crowding(grid, density, lowest_ell)
     del density
     distances, straight = _straight_rim(width, lowest_ell)
     near_rim = np.flatnonzero(hidden & (crowding > 0.01))
-    crowding[near_rim] += grid.neighbours(seen * depth**DEPTH_POWER_NEAR, near_rim) @ NEIGHBOURS
-    straight[0] += NEIGHBOURS[0] + 2 * NEIGHBOURS[1]
+    crowding[near_rim] += grid.neighbours(seen * depth**tuning.DEPTH_POWER_NEAR, near_rim) @ np.tile(
+        np.float32(tuning.NEIGHBOURS), 4
+    )
+    straight[0] += tuning.NEIGHBOURS[0] + 2 * tuning.NEIGHBOURS[1]
     # V^−½ is nearly proportional to the distance, also where a hole is smaller than a pixel's distance from a rim.
     roots = np.maximum.accumulate(np.append(0, straight**-0.5))
     inside = np.flatnonzero(hidden)
@@ -61,8 +56,8 @@ def look_up(x: np.ndarray, knots: np.ndarray, values: np.ndarray) -> np.ndarray:
 
 def _octaves(width: float, lowest_ell: float) -> Iterator[tuple[float, float]]:
     """The σ of each Gaussian in radians, and its weight."""
-    sigma = NARROWEST
-    while sigma == NARROWEST or sigma * width * lowest_ell < 1.5:
+    sigma = tuning.NARROWEST
+    while sigma == tuning.NARROWEST or sigma * width * lowest_ell < 1.5:
         yield sigma * width, sigma**-2
         sigma *= 2
 
@@ -75,13 +70,13 @@ def _gaussian(ell: np.ndarray, sigma: float, lmax: float) -> np.ndarray:
 
 def _saturate(x: np.ndarray) -> np.ndarray:
     """Between octaves, sparse data are promoted: a lone pixel pins a red field far beyond its own area."""
-    x = np.maximum(x - RINGING, 0)
-    return np.where(x < 1, x * (1 + SATURATION) / (1 + SATURATION * x), x)
+    x = np.maximum(x - tuning.RINGING, 0)
+    return np.where(x < 1, x * (1 + tuning.SATURATION) / (1 + tuning.SATURATION * x), x)
 
 
 def _far_crowding(grid: Geometry, seen: np.ndarray, lowest_ell: float) -> np.ndarray:
     width, finest = pixel_width(grid), grid
-    top = min(int(RESOLVED / width), grid.lmax)
+    top = min(int(tuning.RESOLVED / width), grid.lmax)
     transform = finest.synthesis(top)
     total = np.zeros(transform.domain.size, np.float32)
     modes, space = transform.apply_adjoint(seen) * np.float32(grid.pixel_area), transform.domain
@@ -90,7 +85,7 @@ def _far_crowding(grid: Geometry, seen: np.ndarray, lowest_ell: float) -> np.nda
         smooth = PerDegree(_gaussian(finest.modes(lmax).ell, sigma, lmax), space, finest.modes(lmax))
         smoothed = smooth.apply(modes)
         PerDegree(np.full(len(smooth.blocks), weight), smooth.target, transform.domain).add_to(total, smoothed)
-        if sigma > NARROWEST * width:
+        if sigma > tuning.NARROWEST * width:
             grid = grid_for(grid, lmax)
             own = grid.synthesis(lmax)
             modes, space = own.apply_adjoint(_saturate(own.apply(smoothed))) * np.float32(grid.pixel_area), own.domain
@@ -103,9 +98,9 @@ def _straight_rim(width: float, lowest_ell: float) -> tuple[np.ndarray, np.ndarr
     rim, ell = size // 4, np.pi * np.arange(size) / (size * width)
     modes, total = scipy.fft.dct(np.arange(size) < rim), np.zeros(size)
     for sigma, weight in _octaves(width, lowest_ell):
-        smoothed = modes * _gaussian(ell, sigma, min(4.5 / sigma, RESOLVED / width))
+        smoothed = modes * _gaussian(ell, sigma, min(4.5 / sigma, tuning.RESOLVED / width))
         total += weight * smoothed
-        if sigma > NARROWEST * width:
+        if sigma > tuning.NARROWEST * width:
             modes = scipy.fft.dct(_saturate(scipy.fft.idct(smoothed)))
     picks = np.unique(np.geomspace(1, size - rim, 200).astype(int)) - 1
     return (picks + 0.5) * width, np.maximum(scipy.fft.idct(total)[rim + picks], 1e-12)

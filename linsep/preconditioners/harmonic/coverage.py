@@ -8,14 +8,12 @@ import numpy as np
 
 from ...operators.geometry import Geometry
 from ...system import Observation
+from . import tuning
 from .clearance import clearance
 from .grids import Resampler, pixel_width
 
-FAINT = 0.15  # a pixel below this share of its band's geometric mean weight counts as hidden
-MOST_GAPS = 64
 
-
-class View:
+class Exposure:
     """The intensity ("I") or the polarisation ("QU") of one band.
 
     Attributes:
@@ -25,18 +23,22 @@ class View:
     """
 
     def __init__(self, band: int, observation: Observation, stokes: str) -> None:
-        self.band, self.stokes, self.grid = band, stokes, observation.geometry
+        self.band = band
+        self.stokes = stokes
+        self.grid = observation.geometry
         self.rows = slice(0, 1) if stokes == "I" else slice(-2, None)
-        self._observation, ranks = observation, self.grid.pixels.ranks
+        self._observation = observation
+        pixels = self.grid.pixels
         self._mean = float(observation.mean_weight[self.rows].mean()) * self.grid.pixel_area or 1.0
         weights = self._weights()
         seen = weights[weights > 0]
-        logarithm = ranks.sum(np.log(seen).sum(dtype=np.float64)) / max(ranks.sum(seen.size), 1)
-        floor = np.float32(FAINT * np.exp(logarithm))
-        self.hidden, seen = weights < floor, seen[seen >= floor]
-        total, inverse = (ranks.sum(values.sum(dtype=np.float64)) for values in (seen, 1 / seen))
+        logarithm = pixels.sum(np.log(seen)) / max(pixels.count(seen), 1)
+        floor = np.float32(tuning.FAINT * np.exp(logarithm))
+        self.hidden = weights < floor
+        seen = seen[seen >= floor]
+        total, inverse = pixels.sum(seen), pixels.sum(1 / seen)
         self.typical = float(np.sqrt(total / inverse)) if total else 0.0
-        self.hides_any = bool(ranks.max(self.hidden.any()))
+        self.hides_any = pixels.any(self.hidden)
 
     def _weights(self) -> np.ndarray:
         rows = self._observation.noise.weights[self.rows]
@@ -54,105 +56,105 @@ class View:
 
 @dataclass(frozen=True)
 class Gap:
-    """A part of the sky that the views `lost` miss and the other views of their kind see.
+    """A part of the sky that the exposures `lost` miss and the other exposures of their kind see.
 
     Attributes:
         area: In steradians.
         width: That of the widest pixel which fits in it, in radians.
     """
 
-    lost: frozenset[View]
+    lost: frozenset[Exposure]
     area: float
     width: float
 
 
 @dataclass(frozen=True)
 class Region:
-    """The pixels that some views all miss, as their `clearance`, which is zero elsewhere."""
+    """The pixels that some exposures all miss, as their `clearance`, which is zero elsewhere."""
 
     grid: Geometry
     clearance: np.ndarray
 
 
 class Coverage:
-    """The views of a set of bands. It keeps the regions that it has been asked for."""
+    """The exposures of a set of bands. It keeps the regions that it has been asked for."""
 
     def __init__(self, observations: Sequence[Observation], lowest_ell: float) -> None:
-        views = [
-            View(band, observation, stokes)
+        exposures = [
+            Exposure(band, observation, stokes)
             for band, observation in enumerate(observations)
             for stokes in ("I", "QU")
             if stokes in observation.stokes
         ]
-        self.views = [view for view in views if view.typical]
+        self.exposures = [exposure for exposure in exposures if exposure.typical]
         self._lowest_ell = lowest_ell
-        self._regions: dict[frozenset[View], Region | None] = {}
+        self._regions: dict[frozenset[Exposure], Region | None] = {}
         self.resample = Resampler()
 
-    def in_order(self, views: Iterable[View]) -> list[View]:
-        return sorted(views, key=self.views.index)
+    def in_order(self, exposures: Iterable[Exposure]) -> list[Exposure]:
+        return sorted(exposures, key=self.exposures.index)
 
-    def of_kind(self, stokes: str) -> frozenset[View]:
-        return frozenset(view for view in self.views if view.stokes == stokes)
+    def of_kind(self, stokes: str) -> frozenset[Exposure]:
+        return frozenset(exposure for exposure in self.exposures if exposure.stokes == stokes)
 
     @cached_property
     def gaps(self) -> list[Gap]:
-        """The largest parts of the sky that some views miss and others of the same kind see."""
+        """The largest parts of the sky that some exposures miss and others of the same kind see."""
         found = [gap for stokes in ("I", "QU") for gap in _census(self.in_order(self.of_kind(stokes)), self.resample)]
-        return sorted(found, key=lambda gap: -gap.area)[:MOST_GAPS]
+        return sorted(found, key=lambda gap: -gap.area)[: tuning.MOST_GAPS]
 
-    def region(self, lost: frozenset[View]) -> Region | None:
+    def region(self, lost: frozenset[Exposure]) -> Region | None:
         """Where all of `lost` are hidden, if anywhere."""
         if lost not in self._regions:
             self._regions[lost] = self._find_region(self.in_order(lost))
         return self._regions[lost]
 
-    def _find_region(self, views: list[View]) -> Region | None:
-        if not all(view.hides_any for view in views):
+    def _find_region(self, exposures: list[Exposure]) -> Region | None:
+        if not all(exposure.hides_any for exposure in exposures):
             return None
-        grid, resample = finest_grid(views), self.resample
-        finest = [view for view in views if view.grid.pixel_area == grid.pixel_area]
+        grid, resample = finest_grid(exposures), self.resample
+        finest = [exposure for exposure in exposures if exposure.grid.pixel_area == grid.pixel_area]
         hidden = finest[0].hidden.copy()
-        for view in finest[1:]:
-            hidden &= view.hidden
+        for exposure in finest[1:]:
+            hidden &= exposure.hidden
         # A coarser band's pixel that straddles the rim says nothing about where the rim is.
-        for coarse in dict.fromkeys(view.grid for view in views if view not in finest):
-            seen = ~np.all([view.hidden for view in views if view.grid is coarse], axis=0)
+        for coarse in dict.fromkeys(exposure.grid for exposure in exposures if exposure not in finest):
+            seen = ~np.all([exposure.hidden for exposure in exposures if exposure.grid is coarse], axis=0)
             seen &= resample(hidden, grid, coarse) == 1
-            if grid.pixels.ranks.max(seen.any()):
+            if grid.pixels.any(seen):
                 hidden &= resample(seen, coarse, grid) == 0
-        if not grid.pixels.ranks.max(hidden.any()):
+        if not grid.pixels.any(hidden):
             return None
         depth = np.zeros(hidden.size, np.float32)
-        for view in finest:
-            depth += view.depth(filled=False)
+        for exposure in finest:
+            depth += exposure.depth(filled=False)
         depth /= len(finest)
         return Region(grid, clearance(grid, hidden, depth, self._lowest_ell))
 
 
-def finest_grid(views: Iterable[View]) -> Geometry:
-    return min((view.grid for view in views), key=pixel_width)
+def finest_grid(exposures: Iterable[Exposure]) -> Geometry:
+    return min((exposure.grid for exposure in exposures), key=pixel_width)
 
 
-def mean_depth(views: Sequence[View], shares: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray:
-    """The mean of the views' depths on `grid`, weighted by their `shares`."""
+def mean_depth(exposures: Sequence[Exposure], shares: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray:
+    """The mean of the exposures' depths on `grid`, weighted by their `shares`."""
     sums: dict[Geometry, np.ndarray] = {}
-    for view, share in zip(views, shares, strict=True):
+    for exposure, share in zip(exposures, shares, strict=True):
         if share:
-            depth = view.depth(filled=True)
+            depth = exposure.depth(filled=True)
             depth *= share
-            sums[view.grid] = np.add(depth, sums.get(view.grid, 0), out=depth)
+            sums[exposure.grid] = np.add(depth, sums.get(exposure.grid, 0), out=depth)
     return sum((resample(depth, own, grid) for own, depth in sums.items()), np.zeros(1, np.float32))
 
 
-def _census(views: list[View], resample: Resampler) -> list[Gap]:
-    """Count the sets of hidden views on ever coarser grids, in the pixels that no view's rim crosses."""
-    if len(views) < 2 or not any(view.hides_any for view in views):
+def _census(exposures: list[Exposure], resample: Resampler) -> list[Gap]:
+    """Count the sets of hidden exposures on ever coarser grids, in the pixels that no exposure's rim crosses."""
+    if len(exposures) < 2 or not any(exposure.hides_any for exposure in exposures):
         return []
-    grid = finest_grid(views).halved
+    grid = finest_grid(exposures).halved
     ranks = grid.pixels.ranks
-    gaps: dict[frozenset[View], Gap] = {}
-    hidden = [resample(view.hidden, view.grid, grid) for view in views]
+    gaps: dict[frozenset[Exposure], Gap] = {}
+    hidden = [resample(exposure.hidden, exposure.grid, grid) for exposure in exposures]
     while True:
         clean, some, every = np.ones(grid.pixels.size, bool), False, True
         for share in hidden:
@@ -167,7 +169,7 @@ def _census(views: list[View], resample: Resampler) -> list[Gap]:
                 areas[code] = areas.get(code, 0) + count
         for code in sorted(areas):
             flags = np.unpackbits(np.frombuffer(code, np.uint8))
-            lost = frozenset(view for view, flag in zip(views, flags, strict=False) if flag)
+            lost = frozenset(exposure for exposure, flag in zip(exposures, flags, strict=False) if flag)
             area = gaps[lost].area if lost in gaps else areas[code] * grid.pixel_area
             gaps[lost] = Gap(lost, area, pixel_width(grid))
         if not areas or grid.halved is grid:

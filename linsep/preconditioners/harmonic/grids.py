@@ -7,9 +7,7 @@ import numpy as np
 from ...operators.base import BlockDiagonal, Diagonal, Linear, Operator
 from ...operators.geometry import Geometry
 from ...operators.spaces import ProductSpace, Space
-
-RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
-LARGEST_KEPT = 4_000_000  # pixels
+from . import tuning
 
 
 def pixel_width(grid: Geometry) -> float:
@@ -18,7 +16,7 @@ def pixel_width(grid: Geometry) -> float:
 
 def grid_for(grid: Geometry, lmax: float) -> Geometry:
     """The coarsest of `grid` and its halvings that resolves `lmax`."""
-    while grid.halved is not grid and lmax * pixel_width(grid.halved) <= RESOLVED:
+    while grid.halved is not grid and lmax * pixel_width(grid.halved) <= tuning.RESOLVED:
         grid = grid.halved
     return grid
 
@@ -55,5 +53,5 @@ class Resampler:
     def release(self) -> None:
         """Free the memory that large grids hold."""
         for key in list(self._steps):
-            if max(space.whole_size for space in key) > LARGEST_KEPT:
+            if max(space.whole_size for space in key) > tuning.LARGEST_KEPT:
                 del self._steps[key]

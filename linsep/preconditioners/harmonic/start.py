@@ -38,12 +38,14 @@ def back_project_filled(
         grid, stokes = observation.geometry, observation.stokes
         rows = vector.reshape(len(stokes), -1)
         maps = np.zeros(rows.shape, np.float32)
-        for view in (view for view in coverage.views if view.band == band):
-            weight = view.typical * observation.mean_weight[view.rows].mean()
-            for row, filled in zip(rows[view.rows], maps[view.rows], strict=True):
-                np.multiply(row, weight, out=filled, where=~view.hidden if fill else True, casting="same_kind")
-                if fill and view.hides_any:
-                    np.copyto(filled, _surroundings(filled, ~view.hidden, grid, coverage.resample), where=view.hidden)
+        for exposure in (exposure for exposure in coverage.exposures if exposure.band == band):
+            weight = exposure.typical * observation.mean_weight[exposure.rows].mean()
+            for row, filled in zip(rows[exposure.rows], maps[exposure.rows], strict=True):
+                np.multiply(row, weight, out=filled, where=~exposure.hidden if fill else True, casting="same_kind")
+                if fill and exposure.hides_any:
+                    np.copyto(
+                        filled, _surroundings(filled, ~exposure.hidden, grid, coverage.resample), where=exposure.hidden
+                    )
         maps *= grid.quadrature()
         transform = grid.synthesis(system.band_lmax[band], stokes)
         stacked[system.band_space.slices[band]] = transform.apply_adjoint(maps.reshape(-1))
@@ -52,9 +54,9 @@ def back_project_filled(
 
 def _surroundings(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray | float:
     """For each pixel, the mean of the data in the smallest coarser pixel that has any. `values` is zero elsewhere."""
-    coarse, ranks = grid.halved, grid.pixels.ranks
+    coarse = grid.halved
     if coarse is grid:
-        return float(ranks.sum(values.sum(dtype=np.float64)) / ranks.sum(seen.sum(dtype=np.float64)))
+        return grid.pixels.sum(values) / grid.pixels.sum(seen)
     values, seen = resample(values, grid, coarse), resample(seen, grid, coarse)
     mean = np.empty_like(values)
     mean[:] = _surroundings(values, seen, coarse, resample)

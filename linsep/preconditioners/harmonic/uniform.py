@@ -6,39 +6,38 @@ import numpy as np
 
 from ...operators.small_matrices import scaled_inverse
 from ...system import HarmonicSystem
-from .coverage import Coverage, View
-
-MOST_REVIVED = 16  # modes per field: l ≤ 3 on the sphere
-WIDEST_LOW_PRIOR = 100.0  # a monopole's or dipole's variance over that of the next degree, as windows see it
-FREE_SIGNAL_TO_NOISE = 1e3  # what windows assume of a field that has no prior at all
+from . import tuning
+from .coverage import Coverage, Exposure
 
 
 class UniformModel:
     """Tables over the system's degrees.
 
     A field that is confined to the mask has a monopole, and taking that away spreads it over the data. So where a
-    spectrum starts with zeros, these modes are *revived* here, and the caller conditions on their being zero.
+    spectrum starts with zeros, these *zero modes* get a variance here, and the caller conditions on their being zero.
 
     Attributes:
         response: (degree, row, field), in units of the typical noise.
-        revived, costly: (degree, field): the revived modes, and those of them that the data would notice.
+        zero_modes, observed_zero_modes: (degree, field): the zero modes, and those of them that the data would notice.
         posterior: G = (C⁻¹ + T)⁻¹.
-        unpinned: What G gains where bands fit their own offsets.
+        offset_variance: What G gains where bands fit their own offsets.
     """
 
     def __init__(self, system: HarmonicSystem, coverage: Coverage) -> None:
-        self.system, self.ell, self.multiplicity = system, system.modes.ell, system.modes.multiplicity
+        self.system = system
+        self.ell = system.modes.ell
+        self.multiplicity = system.modes.multiplicity
         self.lowest_ell = lowest_ell(system)
-        typical = {(view.band, view.stokes): view.typical for view in coverage.views}
+        typical = {(exposure.band, exposure.stokes): exposure.typical for exposure in coverage.exposures}
         shares = [typical.get((band, "I" if kind == "T" else "QU"), 0) for band, kind in system.rows]
         self.response = system.blocks * np.sqrt(system.row_weights * shares)[:, None]
         self._precision = system.prior.blocks.copy()
-        self.revived = np.zeros_like(system.prior.live)
+        self.zero_modes = np.zeros_like(system.prior.live)
         variance = self._finite_variance()
         offsets = system.offset_weights[:2] > 0
-        for field in self._starting_dead() if any(view.hides_any for view in coverage.views) else ():
+        for field in self._starting_dead() if any(exposure.hides_any for exposure in coverage.exposures) else ():
             first = np.argmax(system.prior.live[:, field])
-            self.revived[:first, field] = True
+            self.zero_modes[:first, field] = True
             self.response[:first, :, field] = self.response[first, :, field]
             variance[:first, field] = variance[first, field]
             self._precision[:first, field, field] = 1 / variance[first, field]
@@ -47,21 +46,21 @@ class UniformModel:
         floor = np.maximum(floor - np.einsum("lii->li", self._precision), 0)
         self._bounded = self._precision + floor[:, :, None] * np.eye(len(system.fields))
         pinning = self.response[:2] * offsets[:, :, None]
-        self.unpinned = scaled_inverse(self._precision[:2] + pinning.mT @ pinning) - self.posterior[:2]
+        self.offset_variance = scaled_inverse(self._precision[:2] + pinning.mT @ pinning) - self.posterior[:2]
         # A mode that offsets absorb in every band costs nothing to take away.
-        self.costly = self.revived.copy()
-        self.costly[:2] &= pinning.any(axis=1)
+        self.observed_zero_modes = self.zero_modes.copy()
+        self.observed_zero_modes[:2] &= pinning.any(axis=1)
 
-    def rows(self, views: Collection[View], kind: str) -> list[int]:
-        """The rows of kind "T", "E" or "B" of these views."""
-        return [self.system.rows.index((view.band, kind)) for view in views]
+    def rows(self, exposures: Collection[Exposure], kind: str) -> list[int]:
+        """The rows of kind "T", "E" or "B" of these exposures."""
+        return [self.system.rows.index((exposure.band, kind)) for exposure in exposures]
 
     def fields(self, kind: str) -> list[int]:
         return [index for index, field in enumerate(self.system.fields) if field.kind == kind]
 
-    def without(self, lost: Collection[View], degrees: np.ndarray | slice = slice(None)) -> np.ndarray:
-        """The covariance of the fields, given all the views but those `lost`. It is always finite."""
-        gone = {(view.band, view.stokes) for view in lost}
+    def without(self, lost: Collection[Exposure], degrees: np.ndarray | slice = slice(None)) -> np.ndarray:
+        """The covariance of the fields, given all the exposures but those `lost`. It is always finite."""
+        gone = {(exposure.band, exposure.stokes) for exposure in lost}
         kept = [(band, "I" if kind == "T" else "QU") not in gone for band, kind in self.system.rows]
         response = self.response[degrees][:, kept]
         return scaled_inverse(self._bounded[degrees] + response.mT @ response)
@@ -69,7 +68,7 @@ class UniformModel:
     def _starting_dead(self) -> list[int]:
         live = self.system.prior.live
         before = np.append(0, np.cumsum(self.multiplicity))[np.argmax(live, axis=0)]
-        return [field for field in self.fields("T") if 0 < before[field] <= MOST_REVIVED]
+        return [field for field in self.fields("T") if 0 < before[field] <= tuning.MOST_ZERO_MODES]
 
     def _finite_variance(self) -> np.ndarray:
         """The prior's variance, with a stand-in where it is free or very wide. There the rim holds a field anyway."""
@@ -80,10 +79,10 @@ class UniformModel:
             variance.T, prior.held.T, prior.free.T, self.response.transpose(2, 0, 1), strict=True
         ):
             if (above := held & (self.ell >= 2)).any():
-                own[:] = np.where(self.ell < 2, np.minimum(own, WIDEST_LOW_PRIOR * own[np.argmax(above)]), own)
+                own[:] = np.where(self.ell < 2, np.minimum(own, tuning.WIDEST_LOW_PRIOR * own[np.argmax(above)]), own)
                 own[free] = np.interp(self.ell[free], self.ell[above], (own * scale**2)[above]) / scale[free] ** 2
             elif free.any():
-                own[free] = FREE_SIGNAL_TO_NOISE / (response[free] ** 2).sum(axis=1).max()
+                own[free] = tuning.FREE_SIGNAL / (response[free] ** 2).sum(axis=1).max()
         return variance
 
 

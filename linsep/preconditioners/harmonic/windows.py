@@ -16,44 +16,48 @@ from ...operators.base import BlockDiagonal, Diagonal, Operator
 from ...operators.geometry import Geometry
 from ...operators.harmonic import PerDegree
 from ...operators.spaces import ProductSpace
+from . import tuning
 from .channels import Channel
 from .clearance import look_up
-from .coverage import Region
-from .grids import RESOLVED, Resampler, grid_for, pixel_width, synthesis, weigh
+from .coverage import Region, finest_grid
+from .grids import Resampler, grid_for, pixel_width, synthesis, weigh
 from .rim import RimModel
-
-WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
-TOP = 0.7  # the first level's multipole, over the last windowed one
-RATIO = 4.0  # between the multipoles of two levels
-BLEND = 1.8  # levels overlap by this factor in l on either side of their border
-HEADROOM = 3.4  # a level's lmax over its multipole
-TRIM = 0.8  # that may be cut to this share, if a coarser grid will then do
-SHIFT = 1.1  # a level's window is that of a wave this much shorter than its own
 
 
 @dataclass(frozen=True)
-class Masked:
-    """A channel on the `grid` that it needs, and the region that hides it."""
+class Placed:
+    """A channel up to `lmax`, on the `grid` that it needs, and the region that hides it, if any."""
 
     channel: Channel
+    lmax: int
     grid: Geometry
-    region: Region
+    region: Region | None
 
 
-class Windows:
-    """Attributes:
-    covariance: W Y F Yᵀ W, on the channels' maps.
-    """
+def place(channel: Channel, lmax: int, region: Region | None, lowest_ell: float) -> Placed:
+    """Put a channel on the coarsest grid that resolves `lmax`."""
+    finest = finest_grid(channel.exposures)
+    lmax = min(max(lmax, int(2 * lowest_ell)), finest.lmax)
+    return Placed(channel, lmax, grid_for(finest, lmax), region)
 
-    def __init__(self, masked: Sequence[Masked], signal: np.ndarray, lowest_ell: float, resample: Resampler) -> None:
+
+def windowed_covariance(
+    items: Sequence[Placed], signal: np.ndarray, lowest_ell: float, resample: Resampler
+) -> Operator:
+    """W Y F Yᵀ W on the maps of these channels, from the table `signal` of their covariance."""
+    return _Windows(items, signal, lowest_ell, resample).covariance
+
+
+class _Windows:
+    def __init__(self, masked: Sequence[Placed], signal: np.ndarray, lowest_ell: float, resample: Resampler) -> None:
         self._masked, self._resample = masked, resample
-        self.lmax = [max(m.channel.reach(WINDOWED_SIGNAL), int(2 * lowest_ell)) for m in masked]
-        self._levels = [TOP * max(self.lmax)]
-        while self._levels[-1] > 1.5 * lowest_ell:
-            self._levels.append(self._levels[-1] / RATIO)
-        self._least_lmax = int(8 * lowest_ell)
+        self.lmax = [max(m.channel.reach(tuning.WINDOWED_SIGNAL), int(2 * lowest_ell)) for m in masked]
+        self._levels = [tuning.TOP * max(self.lmax)]
+        while self._levels[-1] > tuning.LAST_LEVEL * lowest_ell:
+            self._levels.append(self._levels[-1] / tuning.RATIO)
+        self._least_lmax = int(tuning.LEAST_LEVEL_LMAX * lowest_ell)
         self._rims = [RimModel(m.channel, pixel_width(m.region.grid)) for m in masked]
-        self._first = [int(np.argmin(np.abs(np.log(np.divide(self._levels, TOP * lmax))))) for lmax in self.lmax]
+        self._first = [int(np.argmin(np.abs(np.log(np.divide(self._levels, tuning.TOP * lmax))))) for lmax in self.lmax]
         self._clearances: dict[tuple[int, str], np.ndarray] = {}
         grids = [m.grid for m in masked]
         stokes = [m.channel.stokes for m in masked]
@@ -64,7 +68,7 @@ class Windows:
         self._clearances.clear()
 
     def _wavenumber(self, index: int, level: int) -> float:
-        return SHIFT * min(self._levels[level], TOP * self.lmax[index])
+        return tuning.SHIFT * min(self._levels[level], tuning.TOP * self.lmax[index])
 
     def _clearance(self, region: Region, grid: Geometry) -> np.ndarray:
         key, finer = (id(region), grid.pixels.label), region.grid
@@ -80,7 +84,7 @@ class Windows:
         region, distances = masked.region, rim.distances(wavenumber)
         window = look_up(self._clearance(region, masked.grid), distances, _rising(rim.fade(wavenumber, distances)))
         # In a hole of a pixel or two, the field has less room than beside any straight rim.
-        room = np.minimum(region.clearance * (2 / pixel_width(region.grid)), 1)
+        room = np.minimum(region.clearance * (1 / (tuning.SMALLEST_HOLE * pixel_width(region.grid))), 1)
         window *= self._resample(np.square(room, out=room), region.grid, masked.grid)
         window *= masked.grid.quadrature()
         return window
@@ -100,12 +104,12 @@ class Windows:
 
     def _nest(self, signal: np.ndarray) -> Operator:
         ell, masked = self._masked[0].channel.ell, self._masked
-        below = [np.ones(len(ell)), *(_below(ell, k * RATIO**0.5) for k in self._levels[1:]), np.zeros(len(ell))]
+        below = [np.ones(len(ell)), *(_below(ell, k * tuning.RATIO**0.5) for k in self._levels[1:]), np.zeros(len(ell))]
         inner: Operator | None = None
         for level, (upper, lower) in reversed(list(enumerate(pairwise(below)))):
-            end = max(int(HEADROOM * self._levels[level]), self._least_lmax)
-            grids = [grid_for(m.grid, TRIM * end) for m in masked]
-            limits = [end if level == 0 else min(end, int(RESOLVED / pixel_width(grid))) for grid in grids]
+            end = max(int(tuning.HEADROOM * self._levels[level]), self._least_lmax)
+            grids = [grid_for(m.grid, tuning.TRIM * end) for m in masked]
+            limits = [end if level == 0 else min(end, int(tuning.RESOLVED / pixel_width(grid))) for grid in grids]
             ends = [min(lmax, limit) for lmax, limit in zip(self.lmax, limits, strict=True)]
             space = ProductSpace(m.grid.fields(n, m.channel.stokes) for m, n in zip(masked, ends, strict=True))
             degrees = masked[0].grid.modes(max(ends)).degrees
@@ -127,5 +131,5 @@ def _rising(values: np.ndarray) -> np.ndarray:
 
 def _below(ell: np.ndarray, border: float) -> np.ndarray:
     """A smooth step from one to zero around the multipole `border`."""
-    position = np.log(np.maximum(ell / border, 1e-9)) / np.log(BLEND)
+    position = np.log(np.maximum(ell / border, 1e-9)) / np.log(tuning.BLEND)
     return 0.5 - 0.5 * np.sin(np.pi / 2 * np.clip(position, -1, 1))

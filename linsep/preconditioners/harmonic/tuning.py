@@ -1,0 +1,69 @@
+"""The tuning constants of the preconditioner for harmonic unknowns. They set its speed, and never the answer.
+
+Unless a comment says otherwise, a constant was chosen to give the fewest iterations over the cases of
+`bench/preconditioner.py`. Signals are signal-to-noise ratios per mode, and depths are weights over the typical weight.
+"""
+
+# Coverage
+FAINT = 0.15  # a pixel below this share of its band's geometric mean weight counts as hidden
+MOST_GAPS = 64  # the gaps that are considered; it only bounds the set-up's time
+MOST_CORRECTIONS = 12  # the gaps that are corrected, each of which costs about as much as the main mask
+TOLERATED = 5.0  # the variance in a gap may pass what the corrections give it by this factor, about the top of MK
+
+# The lowest multipoles
+MOST_ZERO_MODES = 16  # per field: l ≤ 3 on the sphere. Each costs one application of M and one stored vector.
+WIDEST_LOW_PRIOR = 100.0  # a monopole's or dipole's variance over that of the next degree, as windows see it
+FREE_SIGNAL = 1e3  # what windows assume of a field that has no prior at all
+
+# Channels
+NO_SIGNAL = 1e-6  # below this a channel is empty
+ROUNDING = 1e-20  # Gram-Schmidt leaves this share of a response's power by rounding alone
+WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serves them
+WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
+GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
+SLIGHT_SHARE = 0.03  # a band below this share of the leading one is left out of a channel's depth, to save time
+SINGLE_PRECISION_SIGNAL = 1e13  # summed over modes; past it, single precision's rounding leaks into the data
+
+# The white term: the variance, in units of the noise, that a hidden pixel gains besides the windowed prior
+WHITE = 2.0  # it grows as the root of the signal at lmax, where that is above one
+SHALLOWEST_SURROUNDINGS = 1 / 3  # it follows the noise of the pixels around, down to this depth
+TYPICAL_PULL = 0.02  # the share of a coarse pixel that is taken to be observed at the typical depth
+
+# Grids
+RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
+LARGEST_KEPT = 4_000_000  # pixels; the tables that resample a larger grid are freed after the set-up
+
+# Clearance. The first two make the kernel r⁻⁴; the others were fitted on ragged masks and uneven depths.
+NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;
+NEIGHBOURS = (0.3, 0.06)  # the rest of it comes from the pixels at edges and at corners.
+DEPTH_POWER_FAR = 0.35  # deeper data crowd more,
+DEPTH_POWER_NEAR = 0.5  # and most at close range
+FAINT_SHARE = 1.5  # faint data cap the clearance near the length
+DEPTH_POWER_FAINT = 2 / 3  # on which a field with C_l ∝ l⁻³ stands out of their noise
+SATURATION = 2.0  # how far sparse data are promoted between octaves
+RINGING = 1e-3  # a smoothed mask below this is the transform's ringing, which must not be promoted
+
+# The rim in one dimension
+CELLS = 128
+HIDDEN_CELLS = 96
+LEAST_PHASE = 0.05  # radians of the wave per cell, so that the hidden cells span the whole fade
+SPILL = 0.25  # wide beams carry a hidden wave across the rim; the weaker components absorb all but this share
+LONGEST_WAVE = 0.4  # the beams are taken at this share of the wavenumber, since a level holds longer waves too
+
+# Levels
+TOP = 0.7  # the first level's multipole, over the last windowed one
+RATIO = 4.0  # between the multipoles of two levels
+BLEND = 1.8  # levels overlap by this factor in l on either side of their border
+HEADROOM = 3.4  # a level's lmax over its multipole
+TRIM = 0.8  # that may be cut to this share, if a coarser grid will then do
+SHIFT = 1.1  # a level's window is that of a wave this much shorter than its own
+LAST_LEVEL = 1.5  # levels end at this multiple of the lowest multipole,
+LEAST_LEVEL_LMAX = 8  # and none has a lower lmax than this multiple
+SMALLEST_HOLE = 0.5  # pixels of clearance, below which the first window closes
+
+# Pure E
+SHARED_E = 5.0  # the plain windows take as much of E as this times the variance of B and the noise
+LEAST_E_OVER_B = 20.0  # below this ratio, the iterations that pure E saves do not pay for its transforms
+PURE_E_HEADROOM = 2.0  # the pure field's lmax over the last multipole at which E is in excess
+PURE_E_SHARE = 0.4  # of the excess, since the sharp edge that purifying leaves raises the top of MK
+REFLECTIONS = 2  # one is enough for a round patch; a ragged mask takes twice the iterations without the second
