@@ -7,7 +7,7 @@ from ...system import HarmonicSystem
 
 FAINTEST_SIGNAL = 1e-7  # signal-to-noise per mode; what is left out moves K by at most the root of this
 STRONGEST_MEAN_SIGNAL = 1e6  # past this, single precision's rounding of the field in the mask leaks into the data
-FEWEST_PIXELS = 500_000  # smaller transforms are no faster in single precision
+FEWEST_PIXELS = 40_000  # smaller transforms are hardly faster in single precision
 
 
 def sketch(system: HarmonicSystem) -> Operator | None:
