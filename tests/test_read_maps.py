@@ -1,4 +1,5 @@
 import tracemalloc
+from dataclasses import replace
 
 import healpy as hp
 import numpy as np
@@ -135,6 +136,94 @@ def test_wmap_polarisation_weights(save):
     expected[0, 1:] = expected[1:, 0] = 0
     np.testing.assert_allclose(band.variance, expected)
     np.testing.assert_allclose(band.data, SKY)
+    np.testing.assert_allclose(read(path, stokes="IQU", sigma0=[3e-3, 2e-3, 2e-3]).variance, expected)
+    np.testing.assert_allclose(read(path, stokes="QU", sigma0=2e-3).variance, expected[1:, 1:])
+
+
+@pytest.mark.parametrize(("stokes", "rows"), [("I", 0), ("QU", slice(1, 3)), ("IQU", slice(0, 3))])
+def test_part_of_a_weight_matrix_is_marginalised_over_the_rest(save, stokes, rows):
+    path = save(dict(zip("IQU", SKY, strict=True)))
+    weights = np.linalg.inv(np.moveaxis(COVARIANCE, 2, 0))
+    names = ["UU", "II", "QQ", "IQ", "QU", "IU"]
+    file = save({name: weights[:, *map("IQU".index, name)] for name in names}, None, "weights.fits")
+    own = [name for name in names if set(name) <= set(stokes)]
+    for option in (file, {"file": file, "column": own}, {"file": file, "column": names}):
+        np.testing.assert_allclose(read(path, stokes=stokes, inverse_variance=option).variance, COVARIANCE[rows, rows])
+
+
+def test_singular_weights_leave_unobserved_only_what_they_do_not_fix(save):
+    weights = np.linalg.inv(np.moveaxis(COVARIANCE, 2, 0))
+    for pixel, angles in enumerate([[0.3, 1.1], [0.3, 0.3 + np.pi / 2], [0.7]]):
+        rows = np.array([np.ones(len(angles)), np.cos(2 * np.array(angles)), np.sin(2 * np.array(angles))])
+        weights[pixel] = rows @ rows.T
+    columns = {"IQU"[i] + "IQU"[j]: weights[:, i, j] for i, j in zip(*np.triu_indices(3), strict=True)}
+    file = save(columns, None, "weights.fits", dtype=np.float32)
+    variance = read(save(dict(zip("IQU", SKY, strict=True))), stokes="IQU", inverse_variance=file).variance
+    # Two crossings at right angles fix I alone.
+    np.testing.assert_allclose(np.einsum("iip->pi", variance)[:3], [[np.inf] * 3, [0.5, np.inf, np.inf], [np.inf] * 3])
+    np.testing.assert_allclose(variance[..., 3:], COVARIANCE[..., 3:], atol=1e-3)
+
+
+@pytest.mark.parametrize("nside", [2, 16])
+def test_hits_and_templates_of_another_nside_are_regraded(save, nside):
+    other = RNG.uniform(2, 9, 12 * nside**2)
+    file = save({"T": other}, None, "other.fits")
+    for given in (file, other):
+        band = read(save({"T": SKY[0]}), hits=given, sigma0=2.0, templates={"other": given})
+        np.testing.assert_allclose(band.variance, 4 / hp.ud_grade(other, NSIDE, power=-2))
+        np.testing.assert_allclose(band.templates["other"], hp.ud_grade(other, NSIDE))
+
+
+@pytest.mark.parametrize("card", [("FWHM", 2.0, "[deg] beam"), ("FWHM", 120, "in arcmin"), ("FWHM", "7200 arcsec", "")])
+def test_the_headers_beam_is_used_unless_another_is_given(save, card):
+    path = save({"T": SKY[0]}, extra_header=[card, ("PIXWIN", False)])
+    band = read(path, rms=1, require_beam=True)
+    assert (band.fwhm, band.has_pixel_window) == (pytest.approx(120), False)
+    assert read(path, rms=1, fwhm=30.0).fwhm == 30
+
+
+def image_file(path, projection, latitude, side=10.0):
+    header = {"CTYPE1": f"RA---{projection}", "CTYPE2": f"DEC--{projection}", "BUNIT": "uK_CMB", "CRPIX1": 8.5}
+    header |= {"CDELT1": -side / 16, "CDELT2": side / 16, "CRPIX2": 6.5}
+    header |= {"CRVAL2": latitude} if projection == "TAN" else {"CRPIX2": 6.5 - latitude * 16 / side}
+    fits.writeto(path, SEEN.reshape(12, 16) * 1.0, fits.Header(header), overwrite=True)
+    return path
+
+
+def test_images_that_are_not_flat_or_lie_elsewhere_are_refused(tmp_path):
+    patch = image_file(tmp_path / "patch.fits", "TAN", -55)
+    assert read(patch, rms=1).pixel_size == pytest.approx(37.5)
+    for projection, latitude, side in [("TAN", 0, 40), ("MOL", 0, 340), ("MER", -55, 10)]:
+        curved = image_file(tmp_path / "curved.fits", projection, latitude, side)
+        with pytest.raises(InputError, match="not flat"):
+            read(curved, rms=1)
+        assert read(curved, rms=1, ignore_wcs=True).pixel_size == pytest.approx(60 * side / 16)
+    elsewhere = image_file(tmp_path / "mask.fits", "TAN", -54)
+    with pytest.raises(InputError, match=r"1\.59 pixels apart"):
+        read(patch, rms=1, mask=elsewhere)
+    assert read(patch, rms=1, mask=elsewhere, ignore_wcs=True).mask.sum() == SEEN.sum()
+    other = read(elsewhere, rms=1, frequency=150, same_map=True)
+    cmb = [ls.Component("cmb", ls.sed.CMB(), ls.LaplacianPrior(1.0))]
+    with pytest.raises(InputError, match="bands '100 GHz' and '150 GHz' lie up to"):
+        ls.Problem([read(patch, rms=1), other], cmb)
+
+
+def test_a_band_of_arrays_is_checked_like_one_of_files():
+    band = Band(frequency=0.1 * astropy_units.THz, data=SKY[0], variance=1.0, fwhm=2 * astropy_units.deg)
+    assert (band.frequency, band.fwhm) == pytest.approx((100, 120))
+    for change, cause in [
+        ({"data": SKY[0] * astropy_units.uK}, "plain numbers"),
+        ({"mask": SKY[0]}, "not a mask"),
+        ({"mask": np.linspace(0, 1, NPIX)}, "depth map"),
+        ({"bandpass": ls.Bandpass.top_hat(143, 40)}, "far from the band's 100 GHz"),
+        ({"coordinates": "north"}, "coordinates"),
+    ]:
+        with pytest.raises(InputError, match=cause):
+            replace(band, **change)
+    cmb = [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(np.ones(5)))]
+    with pytest.raises(InputError, match="same map"):
+        ls.Problem([band, replace(band, frequency=150, data=SKY[0].copy())], cmb)
+    assert len(ls.Problem([band, replace(band, frequency=150, same_map=True)], cmb).bands) == 2
 
 
 def test_cut_sky_layout(tmp_path):
@@ -242,6 +331,11 @@ def test_preset_carries_the_unit_factor_and_asks_about_the_bandpass(save):
         ({"extra_header": [("FREQ", 408, "[MHz]")]}, {"frequency": None}, "frequency"),
         ({"unit": ["uK_CMB", "uK^-2"]}, {"rms": None, "variance": "N_OBS"}, "`inverse_variance`"),
         ({}, {"rms": 1 * astropy_units.uK}, "plain numbers"),
+        ({}, {"rms": None, "sigma0": 1 * astropy_units.uK}, "plain numbers"),
+        ({}, {"templates": {"t": SKY[0] * astropy_units.K}}, "plain numbers"),
+        ({}, {"mask": np.linspace(0, 1, NPIX)}, "depth map"),
+        ({"extra_header": [("FWHM", 7.2)]}, {}, "names no unit"),
+        ({}, {"require_beam": True}, "beam is not known"),
         ({}, {"variance": 1}, "twice"),
         ({}, {"rms": None}, "sigma0"),
         ({}, {"rms": None, "sigma0": 1}, "only 0 and 1"),

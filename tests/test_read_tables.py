@@ -6,11 +6,12 @@ import pytest
 from astropy.io import fits
 from astropy.table import Table
 
-from linsep import InputError
+from linsep import Bandpass, InputError
 from linsep.io.alm import read_alm
 from linsep.io.instrument import read_bandpass, read_beam
 from linsep.io.spectra import read_spectrum
 from linsep.model.lcdm import lcdm
+from linsep.model.sed import PowerLaw
 
 ELL = np.arange(41)
 CL = lcdm(40, polarized=True)
@@ -98,6 +99,8 @@ def test_text_as_people_save_it(tmp_path, content):
         (b"0 1\n1 nan\n2 0.5\n", "l = 1"),
         (b"0 1\n1 1\n1 1\n2 0.5\n", "follows"),
         (b"l W_l\n0 1\n1 0.9\n", "squared"),
+        (b"l Bl**2\n0 1\n1 0.9\n2 0.8", "squared"),
+        (b"1,000\n0,999\n0,998\n", "decimal"),
         (b"0.99\n0.98\n", "first_multipole"),
         (b"", "no rows"),
         ("0 1".encode("utf-16"), "UTF-8"),
@@ -146,3 +149,38 @@ def test_alm(tmp_path):
     hp.write_alm(tmp_path / "alm.fits", list(alm))
     np.testing.assert_allclose(read_alm(tmp_path / "alm.fits", polarized=True), alm)
     np.testing.assert_allclose(read_alm(tmp_path / "alm.fits"), alm[0])
+
+
+def test_tables_from_pandas_astropy_and_class(tmp_path):
+    path = tmp_path / "table.csv"
+    path.write_text(",ell,Dl\n" + "".join(f"{row},{ell},{DL['TT'][ell]}\n" for row, ell in enumerate(ELL[2:])))
+    np.testing.assert_allclose(read_spectrum(path), CL[0])
+    for layout in ("ascii.ecsv", "ascii.ipac", "fits"):
+        Table({"ell": ELL, "Dl": DL["TT"] / 1e6}, units={"Dl": "mK2"}).write(path, format=layout, overwrite=True)
+        np.testing.assert_allclose(read_spectrum(path), CL[0], err_msg=layout)
+    np.savetxt(path, np.c_[ELL, CL[0] / 1e12], header="The spectrum in K^2\nl Cl")
+    np.testing.assert_allclose(read_spectrum(path), CL[0])
+    dimensionless = [DL[name] / 2.7255e6**2 for name in ("TT", "EE", "TE", "BB")]
+    header = "dimensionless total [l(l+1)/2pi] C_l's\n1:l 2:TT 3:EE 4:TE 5:BB"
+    np.savetxt(path, np.column_stack([ELL, *dimensionless])[2:], header=header)
+    np.testing.assert_allclose(read_spectrum(path, polarized=True), CL)
+
+
+def test_several_columns_that_could_be_meant(text):
+    for read, columns in [
+        (read_beam, [ELL, BEAM, BEAM**2]),
+        (lambda path, **options: read_spectrum(path, quantity="Cl", **options), [ELL, CL[0], 2 * CL[0]]),
+        (lambda path, **options: read_bandpass(path, "intensity", **options).transmission, [NU, TAU, TAU**2]),
+    ]:
+        with pytest.raises(InputError, match="several columns"):
+            read(text(columns, "x first second"))
+        np.testing.assert_allclose(read(text(columns), column=2), columns[2])
+        np.testing.assert_allclose(read(text(columns, "x first error")), columns[1])
+
+
+def test_wmaps_detectors_count_equally_whatever_their_gains(text):
+    second = np.exp(-(((NU - 106) / 5) ** 2))
+    law = PowerLaw(beta=-3, pivot=30)
+    both = read_bandpass(text([NU, TAU, 7 * second], "WMAP radiometer W11 bandpass"), "rayleigh-jeans")
+    each = [law.response(100, Bandpass(NU, curve, "rayleigh-jeans")) for curve in (TAU, second)]
+    assert law.response(100, both) == pytest.approx(np.mean(each), rel=1e-6)

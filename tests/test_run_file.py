@@ -1,4 +1,4 @@
-"""The run file: what it means, how it refuses, and `linsep init` and `linsep check`."""
+"""The run file: what it means, how it refuses, and `linsep check`."""
 
 import inspect
 import re
@@ -48,7 +48,12 @@ def build(path):
         ('components = ["cmb", "cmb"]\n[bands.a]', "'cmb' is listed twice"),
         ('components = ["cmb"]\n[[bands]]\nmap = "a"', "give each entry a heading with its name"),
         ("[bands.a]", "components: is missing"),
+        (SMALL + "fwhm = 1e300", "bands.a.fwhm: must be less than or equal to 21600"),
+        (SMALL + "rms = " + "[" * 5000 + "]" * 5000, "hundreds deep"),
+        (SMALL + "hdu = " + "9" * 5000, "not valid TOML"),
+        ("[bands.a]\n[components.x]\nsed = 'spining dust'", "Did you mean 'spinning-dust'?"),
     ],
+    ids=lambda text: text[-30:],
 )
 def test_a_mistake_is_named_with_its_place(tmp_path, text, message):
     (tmp_path / "run.toml").write_text(text)
@@ -86,9 +91,10 @@ def test_the_manuals_ten_line_run_file_is_complete(tmp_path):
     page = (Path(__file__).parents[1] / "docs" / "run-file.md").read_text(encoding="utf-8")
     text, band, component = re.findall(r"```toml\n(.*?)```", page, re.DOTALL)
     assert len(text.splitlines()) == 10
-    sky = np.random.default_rng(0).normal(0, 0.05, 192)
+    rng = np.random.default_rng(0)
     hp.write_map(tmp_path / "mask.fits", np.ones(48), dtype=np.uint8)
     for name in re.findall(r'"(wmap_\w+.fits)"', text):
+        sky = rng.normal(0, 0.05, 192)
         hp.write_map(tmp_path / name, [sky, 0 * sky + 900], column_names=["TEMPERATURE", "N_OBS"], column_units="mK")
     (tmp_path / "run.toml").write_text(text)
     assert linsep("check", tmp_path / "run.toml").count("learnt by evidence") == 2
@@ -168,6 +174,7 @@ def test_polarised_components(tmp_path):
     ("table", "change", "message"),
     [
         ("bands", {"low": {"map": "lwo.fits"}}, "band 'low': there is no file .* Did you mean 'low.fits'?"),
+        ("bands", {"low": {"map": "mid.fits"}}, "the bands 'low' and 'mid' hold the same map"),
         ("bands", {"low": {}}, "band 'low': `map` is missing"),
         ("components", {"dsut": {}}, "component 'dsut': `sed` is missing.*Did you mean 'dust'?"),
         ("components", {"cmb": {"beta": 1.0}}, "component 'cmb': the SED 'cmb' has no `beta`"),
@@ -195,26 +202,44 @@ def test_check_shows_what_was_understood_and_writes_nothing(tmp_path):
     assert set(tmp_path.iterdir()) == before
 
 
-def test_init_asks_for_what_the_files_omit_and_then_runs(tmp_path):
-    (tmp_path / 'the "maps"').mkdir()
-    names = ["wmap_band_imap_r9_9yr_K_v5.fits", "HFI_SkyMap_143_2048_R3.01_full.fits", "café [1].fits"]
-    files = [tmp_path / 'the "maps"' / name for name in names]
-    sky = np.random.default_rng(0).normal(0, 0.03, 192)
-    hp.write_map(files[0], [sky, 0 * sky + 900], column_names=["TEMPERATURE", "N_OBS"], column_units=["mK", "counts"])
-    hp.write_map(
-        files[1], [sky / 1e3, 0 * sky + 1e-10], column_names=["I_STOKES", "II_COV"], column_units=["K_CMB", ""]
-    )
-    hp.write_map(files[2], 1e3 * sky)
-    path = tmp_path / "runs" / "run.toml"
-    hp.write_map(tmp_path / "masks.fits", [sky < 1, sky > 0], column_names=["TMASK", "PMASK"], dtype=np.uint8)
-    output = linsep("init", *reversed(files), "--mask", tmp_path / "masks.fits", "-o", path)
-    assert "NEEDED: mask.column, bandpass, frequency, unit, rms" in output
-    assert "needs a `bandpass`" in linsep("check", path, status=2)
-    assert "already exists" in linsep("init", *files, "-o", path, status=2)
-    assert "one of the maps" in linsep("init", *files, "-o", files[0], "--overwrite", status=2)
-    path.write_text(re.sub(r"(?m)^# (.*NEEDED)", r"\1", path.read_text(encoding="utf-8")), encoding="utf-8")
-    output = linsep("check", path)
-    assert re.search(r"wmap-K +22.8 .* mK +100.0% +47.6 +52.8′", output)
-    assert re.search(r"planck-143 +143 .* K_CMB +100.0% +10 ", output)
-    assert output.index("wmap-K") < output.index("planck-143") < output.index("café [1]")
-    assert "learnt by evidence" in output
+def test_seds_by_name(tmp_path):
+    _, settings = sphere_run(tmp_path, polarized=True)
+    (tmp_path / "sed.csv").write_text("frequency [MHz],intensity [Jy/sr]\n10e3,1.0\n1000e3,100.0\n")
+    settings["components"] = {
+        "AME": {"peak": 25},
+        "CO": {"ratios": [[143, 2], [353, 1]]},
+        "tSZ": {},
+        "Radio sources": {},
+        "curved synchrotron": {"curvature": -0.1},
+        "mine": {"sed": "table", "table": "sed.csv", "pivot": 100},
+    }
+    path = save(tmp_path, settings)
+    ame, co, sz, sources, curved, mine = build(path)[1]
+    assert ame.sed == ls.sed.SpinningDust(pivot=30, peak=25)
+    assert (co.sed, sz.sed) == (ls.sed.CO({143: 1, 353: 0.5}), ls.sed.ThermalSZ())
+    assert curved.sed == ls.sed.CurvedPowerLaw(beta=-3.1, curvature=-0.1, pivot=30)
+    assert mine.sed.response(217) == pytest.approx(ls.sed.PowerLaw(beta=-1, pivot=100).response(217))
+    assert [c.stokes for c in (ame, co, sz, sources, curved)] == ["I", "I", "I", "I", "IQU"]
+    assert sources.prior.slope == 0
+    assert [assemble.default_fit(read_run_file(path), name) for name in ("AME", "Radio sources")] == ["slope", "theta"]
+    assert assemble.sed_settings(co.sed) == {"ratios": [[143, 1], [353, 0.5]]}
+    assert assemble.sed_settings(ame.sed) == {"peak": 25, "width": 0.5}
+
+
+@pytest.mark.parametrize(("key", "has_hits"), [("rms", False), ("sigma0", True)])
+def test_noise_that_nobody_states_starts_from_the_maps_own_scatter(tmp_path, key, has_hits):
+    z = hp.pix2vec(32, np.arange(12288))[2]
+    hits = 5 + 4 * z if has_hits else np.ones_like(z)
+    data = 300 * z + 3 * np.random.default_rng(0).normal(size=z.size) / np.sqrt(hits)
+    columns = {"T": data, "N_OBS": hits} if has_hits else {"T": data}
+    hp.write_map(tmp_path / "a.fits", list(columns.values()), column_names=list(columns), column_units="mK_CMB")
+    settings = {"components": ["cmb"], "bands": {"a": {"map": "a.fits", "frequency": 100}}}
+    run = read_run_file(save(tmp_path, settings))
+    (band,), _ = build(run.path)
+    keys = assemble.fitted_noise_settings(run, "a", band.noise_scale)
+    assert assemble.bands_to_learn(run) == ["a"]
+    assert keys == {key: pytest.approx(3, rel=0.05)}
+    settings["bands"]["a"] |= keys
+    (stated,), _ = build(save(tmp_path, settings))
+    assert assemble.bands_to_learn(read_run_file(run.path)) == []
+    np.testing.assert_allclose(stated.variance * stated.noise_scale, band.variance * band.noise_scale)

@@ -1,13 +1,10 @@
 """A Band from an archive's files."""
 
 import logging
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from dataclasses import replace
-from fnmatch import fnmatch
 from functools import partial
-from os import PathLike
-from pathlib import Path
 from typing import Any, Literal
 
 import numpy as np
@@ -15,21 +12,27 @@ from numpy.typing import ArrayLike
 
 from ..errors import InputError
 from ..model.band import Band, NoiseModel
+from ..model.band_checks import MASK_THRESHOLD
 from ..model.bandpass import Bandpass, Convention
 from ..model.presets import Preset, find_preset
+from ..model.quantities import in_unit, refuse_unit
 from ..model.units import Unit, is_stated, microkelvin_per_unit, parse_unit
-from ..system.band_maps import MASK_THRESHOLD
-from .files import FilePath, has_extension, is_fits, naming
+from .files import FilePath, naming
 from .header import Columns, MapInfo
-from .instrument import read_bandpass, read_beam
 from .maps import observed, read_mask
 from .noise import read_variance
-from .sources import Source, check_keys
+from .regrade import regrade_like
+from .response import band_bandpass, band_beam, beam_is_known, stated_fwhm
+from .sources import Source
 
 logger = logging.getLogger(__name__)
 
+# The rms error of lengths at which an image no longer counts as flat. A gnomonic patch reaches it at 15° a side.
+_MOST_DISTORTION = 0.015
+
 # Values themselves; a file; a column of the band's own file; or a table of the fields of `Source`.
 MapOption = ArrayLike | FilePath | Mapping[str, Any]
+BandpassOption = Bandpass | FilePath | Mapping[str, Any]
 
 
 def read_band(
@@ -46,6 +49,7 @@ def read_band(
     coordinates: str | None = None,
     convention: str | None = None,
     pixel_size: float | None = None,
+    ignore_wcs: bool = False,
     variance: MapOption | None = None,
     rms: MapOption | None = None,
     inverse_variance: MapOption | None = None,
@@ -58,12 +62,14 @@ def read_band(
     mask_threshold: float = MASK_THRESHOLD,
     beam: MapOption | None = None,
     fwhm: float | None = None,
+    require_beam: bool = False,
     pixel_window: bool | None = None,
-    bandpass: Bandpass | FilePath | Mapping[str, Any] | None = None,
+    bandpass: BandpassOption | Sequence[BandpassOption] | None = None,
     bandpass_convention: Convention | None = None,
     mjysr_per_kelvin: float | None = None,
     offsets: bool | Literal["monopole"] = True,
     templates: Mapping[str, MapOption] | None = None,
+    same_map: bool = False,
 ) -> Band:
     """Read a HEALPix map or a flat patch. The Band is in µK_CMB, RING order and the COSMO convention.
 
@@ -76,6 +82,7 @@ def read_band(
         stokes: "I", "QU" or "IQU". The default is I, unless the file has only Q and U or `column` names several.
         column, hdu: Where the data are, by name or number.
         unit, ordering, coordinates, convention, pixel_size: These replace what the header says.
+        ignore_wcs: Take an image as a flat patch that matches the others pixel for pixel, whatever its WCS says.
         variance, rms, inverse_variance, hits: The noise per pixel, in at most one form. Numbers and arrays are in
             the map's unit. The default is the file's own II_COV (or all its covariances), SERROR or N_OBS.
         sigma0: With hits, the rms of one hit in the map's unit: a number, or one per Stokes parameter.
@@ -83,17 +90,28 @@ def read_band(
         mask, polarization_mask: Of any nside. A pixel is observed where the mask is at least `mask_threshold`.
             `mask` also holds for Q and U unless they have their own.
         beam: b_l, a file, or a dict of file and the options of `read_beam`.
-        bandpass: A Bandpass, a file, a dict of file and the options of `read_bandpass`, or "none".
+        fwhm: In arcmin. With neither it nor `beam`, the header's FWHM is used, or else the preset's.
+        require_beam: Refuse a map whose beam is not known, or only as WMAP's rough Gaussian.
+        bandpass: A Bandpass, a file, a dict of file and the options of `read_bandpass`, or "none". A list is of
+            detectors, which are averaged.
         bandpass_convention: That of a bandpass file, "intensity" or "rayleigh-jeans".
         offsets: As the zero levels of real maps are arbitrary, the monopole and dipole are fitted by default.
     """
-    data = Source(path, column, hdu, ordering, unit, coordinates, convention)
+    data = Source(path, column, hdu, ordering, unit, coordinates, convention, ignore_wcs)
     info = data.info
     known = None if preset is None else find_preset(preset)
     if frequency is None:
         frequency = known.frequency if known else info.frequency
     if frequency is None:
         raise InputError(f"{path}: the header gives no frequency. Set `frequency` in GHz, or a `preset`.")
+    if fwhm is None and beam is None:
+        if require_beam and not beam_is_known(path, info, known):
+            raise InputError(
+                f"{path}: its beam is not known. Set `beam` to a file of B_l, or `fwhm` in arcmin (0 if it has none)."
+            )
+        fwhm = stated_fwhm(path, info, known)
+        if pixel_window is None and info.fwhm is not None:
+            pixel_window = info.pixel_window
     # A Band without its maps checks the plain options, before anything large is read.
     band = Band(
         frequency=frequency,
@@ -101,10 +119,12 @@ def read_band(
         variance=1.0,
         noise_scale=noise_scale,
         name=known.name if known and name is None else name,
-        fwhm=preset_fwhm(known, path) if known and fwhm is None and beam is None else fwhm,
+        fwhm=fwhm,
         pixel_window=pixel_window,
         pixel_size=info.pixel_size if pixel_size is None else pixel_size,
         offsets=offsets,
+        placement=data.placement,
+        same_map=same_map,
     )
     with naming(f"band {band.label!r}"):
         with naming(path):
@@ -113,10 +133,9 @@ def read_band(
             data_unit = _data_unit(data, stokes, known)
         if mjysr_per_kelvin is None and known:
             mjysr_per_kelvin = known.mjysr_per_kelvin
-        passband = _bandpass(bandpass, bandpass_convention, known, band.frequency, mjysr_per_kelvin)
+        passband = band_bandpass(bandpass, bandpass_convention, known, band.frequency, mjysr_per_kelvin)
         to_microkelvin = partial(microkelvin_per_unit, frequency=band.frequency, bandpass=passband)
-        if isinstance(beam, str | PathLike | Mapping):
-            beam = read_beam(**{"polarized": stokes != "I", **_table_options(beam, read_beam, known, 0)})
+        beam = band_beam(beam, stokes, known)
 
         forms = {"variance": variance, "rms": rms, "inverse_variance": inverse_variance, "hits": hits}
         if sigma0 is not None and hits is None:
@@ -139,11 +158,6 @@ def read_band(
             templates={key: _template(data, value, stokes) for key, value in (templates or {}).items()},
             coordinates=data.frame,
         )
-
-
-def preset_fwhm(preset: Preset, path: FilePath) -> float:
-    """The instrument's beam, except in the files that WMAP's archive has smoothed to one degree."""
-    return 60.0 if fnmatch(Path(path).name, "wmap_*smth_*") else preset.fwhm
 
 
 def header_unit(written: str, info: MapInfo, preset: Preset | None) -> Unit:
@@ -171,6 +185,13 @@ def _check_grid(data: Source, pixel_size: float | None, stokes: str) -> None:
             raise InputError("`pixel_size` is for flat patches, but this is a HEALPix map.")
     elif stokes != "I":
         raise InputError("a flat patch holds intensity only.")
+    elif data.info.distortion > _MOST_DISTORTION and not data.ignore_wcs:
+        size = "without limit" if np.isinf(data.info.distortion) else f"by {data.info.distortion:.1%} rms"
+        raise InputError(
+            f"the image is not flat: by its WCS, its pixels depart from equal squares {size}, which would bias the "
+            "result. Reproject it to HEALPix or to a tangent plane under 15° wide or, if the WCS is wrong, set "
+            "`ignore_wcs`."
+        )
     elif pixel_size is None:
         raise InputError(
             "the header gives no pixel size (CDELT or CD), or its pixels are not square. Set `pixel_size` in arcmin."
@@ -196,57 +217,13 @@ def _written_unit(data: Source, stokes: str, preset: Preset | None) -> Unit:
     return units.pop()
 
 
-def _bandpass(
-    given: Bandpass | FilePath | Mapping[str, Any] | None,
-    convention: Convention | None,
-    preset: Preset | None,
-    frequency: float,
-    mjysr_per_kelvin: float | None,
-) -> Bandpass | None:
-    if given is None and preset is not None:
-        raise InputError(
-            f'the preset {preset.name} needs a `bandpass` file, or bandpass="none" to take the band as a single '
-            "frequency, which can misjudge a foreground by 10%."
-        )
-    if given is None or (isinstance(given, str) and given.lower() == "none"):
-        if mjysr_per_kelvin is None:
-            return None
-        bandpass = Bandpass.top_hat(frequency, 1e-6 * frequency)  # one frequency, which can carry a calibration
-    elif isinstance(given, Bandpass):
-        bandpass = given
-    elif isinstance(given, str | PathLike | Mapping):
-        options = _table_options(given, read_bandpass, preset, 1)
-        if convention is None and preset and preset.extensions and options.get("hdu") == preset.extensions[1]:
-            convention = preset.convention
-        bandpass = read_bandpass(**{"convention": convention, **options})
-    else:
-        raise InputError(f'`bandpass` must be a Bandpass, a file or "none", not {given!r}.')
-    if not 0.8 < bandpass.centre / frequency < 1.25:
-        raise InputError(
-            f"the bandpass is centred on {bandpass.centre:.4g} GHz, far from the band's {frequency:g} GHz. "
-            "Check the file, and set its `unit` if that is not GHz."
-        )
-    return bandpass if mjysr_per_kelvin is None else bandpass.calibrated(frequency, mjysr_per_kelvin)
-
-
-def _table_options(given: Any, reader: Any, preset: Preset | None, which: int) -> dict[str, Any]:
-    """Arguments for `reader`. A preset knows which extension of Planck's instrument model is its own."""
-    options = dict(given) if isinstance(given, Mapping) else {"file": given}
-    check_keys(options, reader)
-    if "file" not in options:
-        raise InputError(f"{dict(given)} names no `file`.")
-    options["path"] = path = Path(options.pop("file"))
-    if preset and preset.extensions and is_fits(path) and has_extension(path, preset.extensions[which]):
-        options.setdefault("hdu", preset.extensions[which])
-    return options
-
-
 def _sigma0(given: ArrayLike | None, scale: float, preset: Preset | None, stokes: str) -> np.ndarray | None:
     """The rms of one hit in µK_CMB: a number, or one per Stokes parameter."""
     if given is None:
         if preset is None or preset.sigma0 is None:
             return None
         return np.array([preset.sigma0[parameter != "I"] for parameter in stokes], float).squeeze()
+    refuse_unit(given, "`sigma0`", "the map's unit")
     values = np.asarray(given, float).squeeze()
     if values.shape not in ((), (len(stokes),)) or not np.all((values > 0) & np.isfinite(values)):
         raise InputError(f"`sigma0` must be a positive number, or one for each of {stokes}, not {given}.")
@@ -257,7 +234,7 @@ def _masks(data: Source, stokes: str, mask: Any, polarization_mask: Any, thresho
     def read(given: Any) -> np.ndarray:
         source = data.companion(given)
         if source is None:
-            values = np.atleast_1d(np.ma.filled(np.ma.asarray(given), 0))
+            values = np.atleast_1d(np.ma.filled(np.ma.asarray(in_unit(given, "", "a mask")), 0))
             if values.ndim == 2 and data.info.nside is not None:
                 return np.stack([observed(row, data.info.nside, threshold) for row in values])
             seen = observed(values, data.info.nside, threshold)
@@ -278,4 +255,8 @@ def _masks(data: Source, stokes: str, mask: Any, polarization_mask: Any, thresho
 
 def _template(data: Source, given: Any, stokes: str) -> ArrayLike:
     source = data.companion(given)
-    return given if source is None else source.read_stokes(stokes)
+    refuse_unit(given, "a template", "the unit that its amplitude is to refer to")
+    values = given if source is None else source.read_stokes(stokes)
+    if data.info.nside is None or not isinstance(values, np.ndarray):
+        return values
+    return regrade_like(np.ma.filled(values, np.nan), data.info.nside)

@@ -9,8 +9,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..model.band_checks import Placement, coordinate_system
 from ..operators.healpix import LARGEST_NSIDE
 from .files import FilePath, find_hdu, list_hdus, open_fits
+from .wcs import image_geometry
 
 Columns = str | int | Sequence[str | int]
 
@@ -20,11 +22,7 @@ _STOKES_COLUMNS = {
     "U": ("U_STOKES", "U_POLARISATION", "U_POLARIZATION", "U"),
 }
 _NOISE_COLUMNS = (("variance", "II_COV"), ("variance", "QQ_COV"), ("rms", "SERROR"), ("hits", "N_OBS"))
-_COORDINATES = {
-    "G": ("G", "GALACTIC", "GLON"),
-    "E": ("E", "ECLIPTIC", "ELON"),
-    "C": ("C", "Q", "CELESTIAL", "EQUATORIAL", "ICRS", "FK5", "RA"),
-}
+_ARCMIN_PER = {"deg": 60.0, "arcmin": 1.0, "arcsec": 1 / 60, "rad": 10800 / math.pi}
 
 
 @dataclass(frozen=True, eq=False)
@@ -39,7 +37,10 @@ class MapInfo:
         nside: None for an image.
         shape: That of one whole map.
         pixel_size: The side of an image's pixel in arcmin, if it is square.
-        corners: Unit vectors to three corners of an image that has a place on the sky.
+        placement: Where an image lies on the sky.
+        distortion: The rms fractional error of lengths if an image is taken as flat.
+        fwhm: The Gaussian beam in arcmin, from FWHM or BMAJ. It is NaN if the card is there but not understood.
+        pixel_window: The PIXWIN card that linsep writes.
         coordinates: "G", "E" or "C".
         convention: The sign convention of U.
         frequency: The FREQ keyword, in GHz.
@@ -52,14 +53,17 @@ class MapInfo:
     units: tuple[str, ...]
     nside: int | None
     shape: tuple[int, ...]
-    pixel_size: float | None
     ordering: str | None
     coordinates: str | None
     convention: str | None
     frequency: float | None
     telescope: str | None
     partial: bool
-    corners: np.ndarray | None = None
+    fwhm: float | None
+    pixel_window: bool | None
+    pixel_size: float | None = None
+    placement: Placement | None = None
+    distortion: float = 0.0
 
     @property
     def stokes(self) -> str:
@@ -125,14 +129,11 @@ def describe(path: FilePath, hdu: int | str | None = None) -> MapInfo:
             coordinates=coordinate_system(frame),
             convention=_text(header, "POLCCONV") or _text(header, "POL_CONV"),
             frequency=_frequency(chosen.header if "FREQ" in chosen.header else hdus[0].header),
+            fwhm=_fwhm(chosen.header if {"FWHM", "BMAJ"} & set(chosen.header) else hdus[0].header),
+            pixel_window=header["PIXWIN"] if isinstance(header.get("PIXWIN"), bool) else None,
             telescope=_text(header, "TELESCOP"),
             **(_image_layout(chosen, hdus) if chosen.is_image else _table_layout(chosen, header)),
         )
-
-
-def coordinate_system(name: str) -> str | None:
-    """The letter G, E or C for any usual spelling of a coordinate system."""
-    return next((letter for letter, names in _COORDINATES.items() if name.strip().upper() in names), None)
 
 
 def _table_layout(table: Any, header: dict[str, Any]) -> dict[str, Any]:
@@ -148,7 +149,6 @@ def _table_layout(table: Any, header: dict[str, Any]) -> dict[str, Any]:
         "units": tuple(column.unit or str(header.get("BUNIT", "")) for column in columns[partial:]),
         "nside": nside,
         "shape": (12 * nside**2,),
-        "pixel_size": None,
         "partial": partial,
     }
 
@@ -172,33 +172,19 @@ def _nside(stated: Any, length: int, partial: bool) -> int:
 
 
 def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
-    from astropy.wcs import WCS
-    from astropy.wcs.utils import proj_plane_pixel_scales
-
     shape = image.shape
     if len(shape) < 2 or math.prod(shape[:-2]) != 1:
         raise InputError(f"an image of shape {shape} is no flat patch. Save one 2-D image, or a HEALPix table.")
     if math.prod(shape) > 12 * LARGEST_NSIDE**2:
         raise InputError(f"an image of shape {shape} is above linsep's limit of {12 * LARGEST_NSIDE**2} pixels.")
-    pixel_size = corners = None
-    if "CDELT1" in image.header or "CD1_1" in image.header:
-        wcs = WCS(image.header, naxis=2)
-        scales = zip(proj_plane_pixel_scales(wcs), wcs.wcs.cunit, strict=True)
-        width, height = (float(scale * (unit.to("arcmin") if str(unit) else 60)) for scale, unit in scales)
-        pixel_size = width if math.isclose(width, height, rel_tol=1e-4) else None
-        if wcs.has_celestial:
-            world = np.radians(wcs.wcs_pix2world([0, shape[-1], 0], [0, 0, shape[-2]], 0))
-            lon, lat = world[wcs.wcs.lng], world[wcs.wcs.lat]
-            corners = np.array([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
     return {
         "extensions": tuple(other.name for other in hdus if other.is_image and other.name and other is not image),
         "columns": (image.name or "IMAGE",),
         "units": (str(image.header.get("BUNIT", "")),),
         "nside": None,
         "shape": shape[-2:],
-        "pixel_size": pixel_size,
-        "corners": corners,
         "partial": False,
+        **image_geometry(image.header, shape),
     }
 
 
@@ -208,6 +194,21 @@ def _frequency(header: Any) -> float | None:
     if match is None or (not match[2] and re.search(r"(?i)(?<!G)Hz", header.comments["FREQ"])):
         return None
     return float(match[1]) if 0 < float(match[1]) < (math.inf if match[2] else 1000) else None
+
+
+def _fwhm(header: Any) -> float | None:
+    """FWHM has no standard unit, so its value or its comment must name one. BMAJ and BMIN are in degrees."""
+    if isinstance(major := header.get("BMAJ"), int | float) and "FWHM" not in header:
+        minor = header.get("BMIN", major)
+        return 60 * major if isinstance(minor, int | float) and math.isclose(major, minor, rel_tol=0.02) else math.nan
+    if header.get("FWHM") in (None, ""):
+        return None
+    number = re.match(r"\d*\.?\d+(e[-+]?\d+)?", str(header["FWHM"]).strip(), re.IGNORECASE)
+    if number and float(number[0]) == 0:
+        return 0.0
+    said = f"{header['FWHM']} {header.comments['FWHM']}".lower().replace("arc ", "arc").replace("arc-", "arc")
+    units = [factor for unit, factor in _ARCMIN_PER.items() if re.search(rf"(?<![a-z]){unit}", said)]
+    return float(number[0]) * units[0] if number and len(units) == 1 else math.nan
 
 
 def _text(header: dict[str, Any], keyword: str) -> str | None:

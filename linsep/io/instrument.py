@@ -1,6 +1,10 @@
 """Beams and bandpasses from tables."""
 
 import logging
+import re
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -12,7 +16,8 @@ from .tables import Table, read_table
 logger = logging.getLogger(__name__)
 
 _BEAM = ("T", "TEMPERATURE", "BL", "B_ell", "BEAM", "BT", "B")
-_SQUARED_BEAM = ("WL", "W_ell", "BL2", "B2", "TT_2_TT")
+_SQUARED_BEAM = ("WL", "W_ell", "BL2", "B2", "B_ell2", "BEAM2", "TT_2_TT")
+_NAMED_AS_SQUARE = re.compile(r"(\^|\*\*)\{?2|²|squared?|^w_?(l|ell)", re.IGNORECASE)
 _FREQUENCY = (
     "WAVENUMBER",
     "FREQUENCY",
@@ -51,7 +56,7 @@ def read_beam(
         first, beam = table.by_multipole(positions, first_multipole)
         if not np.isfinite(beam).all():
             raise InputError(f"the beam is not finite at l = {first + np.argmin(np.isfinite(beam).all(axis=0))}.")
-        if column is None and not 0.5 < beam[0, 0] < 2:
+        if column is None and not _starts_near_one(beam[0]):
             raise InputError(
                 f"a beam starts near 1, but this one starts at {beam[0, 0]:g}. If that is meant, choose it with "
                 f"`column`; the file has {table.listing}."
@@ -66,12 +71,16 @@ def _beam_column(table: Table) -> int:
     found = table.find(*_BEAM)
     if found is not None:
         return found
-    others = [number for number in range(len(table.values)) if number != table.multipole_column]
-    if not others:
-        raise InputError("it holds multipoles but no beam.")
-    if table.find(*_SQUARED_BEAM) == others[0]:
-        raise InputError(f"its column {table.names[others[0]]} is a squared beam. Give its square root, b_l.")
-    return others[0]
+    others = table.others(table.multipole_column)
+    near_one = [number for number in others if _starts_near_one(table.values[number])]
+    position = table.only(near_one or others[:1], "the beam")
+    if position == table.find(*_SQUARED_BEAM) or _NAMED_AS_SQUARE.search(table.names[position]):
+        raise InputError(f"its column {table.names[position]} is a squared beam. Give its square root, b_l.")
+    return position
+
+
+def _starts_near_one(beam: np.ndarray) -> bool:
+    return bool(0.5 < beam[0] < 2)
 
 
 def read_bandpass(
@@ -79,40 +88,58 @@ def read_bandpass(
     convention: Convention | None = None,
     *,
     unit: str | None = None,
-    column: str | int | None = None,
+    column: str | int | Sequence[str | int] | None = None,
     hdu: int | str | None = None,
 ) -> Bandpass:
-    """Read transmission against frequency.
+    """Read transmission against frequency. Several columns are detectors, which are averaged.
 
     Args:
         convention: Whether the transmission multiplies "intensity" or "rayleigh-jeans" temperature. It is required.
         unit: That of the frequencies, such as "GHz" or "1/cm". The default is the table's own, or else GHz.
-        column: That of the transmission, by name or number from 0.
+        column: That of the transmission, by name or number from 0. WMAP's archived files need none: both of their
+            detectors are read.
     """
-    from astropy import units
-
     table = read_table(path, hdu)
     with naming(path):
         if convention is None:
             raise InputError(
-                'a bandpass file does not say what its transmission multiplies. Set its convention to "intensity" '
-                '(Planck HFI, and tables made for PySM) or "rayleigh-jeans" (Planck LFI and WMAP as archived).'
+                "a bandpass file does not say what its transmission multiplies. Set its convention "
+                '(`bandpass_convention` in a band) to "intensity" (Planck HFI, and tables made for PySM) or '
+                '"rayleigh-jeans" (Planck LFI and WMAP as archived).'
             )
         if len(table.values) < 2:
             raise InputError("a bandpass needs two columns, frequency and transmission.")
-        weight = table.find(*_TRANSMISSION) if column is None else table.position(column)
-        axis = table.find(*_FREQUENCY)
-        axis = int(weight == 0) if axis is None else axis
-        if weight is None:
-            if len(table.values) > 3:  # a third is an uncertainty; more are separate detectors or bands
-                raise InputError(f"choose the transmission with `column`. It has {table.listing}.")
-            weight = int(axis == 0)
-        unit = unit or table.units[axis]
-        if not unit and table.keys[axis] == "wavenumber":
-            raise InputError('WAVENUMBER is in GHz for Planck LFI but 1/cm for HFI. Set `unit` to "GHz" or "1/cm".')
-        try:
-            scale = units.Unit("GHz" if not unit or unit.lower() == "ghz" else unit.replace("CM", "cm"))
-            frequencies = scale.to("GHz", table.values[axis], equivalencies=units.spectral())
-        except ValueError:
-            raise InputError(f'{unit!r} is not a unit of frequency. Set `unit`, such as "GHz" or "1/cm".') from None
-        return Bandpass(frequencies, table.values[weight], convention)
+        axis, frequencies = frequency_axis(table, unit, "unit")
+        positions = _transmission_columns(table, axis, column, Path(path))
+        if any(table.units[position].lower() == "db" for position in positions):
+            raise InputError("its transmission is in dB. Give it as a ratio of powers.")
+        return Bandpass.mean([Bandpass(frequencies, table.values[position], convention) for position in positions])
+
+
+def _transmission_columns(table: Table, axis: int, column: Any, file: Path) -> list[int]:
+    if column is not None:
+        return [table.position(one) for one in (column if isinstance(column, list | tuple) else [column])]
+    if (named := table.find(*_TRANSMISSION)) is not None:
+        return [named]
+    others = table.others(axis)
+    if len(others) == 2 and "wmap" in f"{file.name} {table.remarks}".lower():
+        return others
+    return [table.only(others, "the transmission (a list of columns is averaged)")]
+
+
+def frequency_axis(table: Table, unit: str | None, option: str) -> tuple[int, np.ndarray]:
+    """The column of frequencies, and its values in GHz. `unit`, which users set as `option`, replaces the table's."""
+    from astropy import units
+
+    axis = table.find(*_FREQUENCY)
+    if axis is None:
+        axis = int(table.find(*_TRANSMISSION) == 0)
+    in_name = re.search(r"[kMGT]?Hz$", table.names[axis])
+    unit = str(unit or table.units[axis] or (in_name[0] if in_name else ""))
+    if not unit and table.keys[axis] == "wavenumber":
+        raise InputError(f'WAVENUMBER is in GHz for Planck LFI but 1/cm for HFI. Set `{option}` to "GHz" or "1/cm".')
+    try:
+        scale = units.Unit("GHz" if not unit or unit.lower() == "ghz" else unit.replace("CM", "cm"))
+        return axis, scale.to("GHz", table.values[axis], equivalencies=units.spectral())
+    except ValueError:
+        raise InputError(f'{unit!r} is not a unit of frequency. Set `{option}`, such as "GHz" or "1/cm".') from None

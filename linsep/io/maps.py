@@ -1,6 +1,5 @@
 """Pixels from FITS files: HEALPix tables, which come back in RING order, and 2-D images."""
 
-from collections.abc import Iterator
 from functools import lru_cache
 from pathlib import Path
 from typing import Any
@@ -9,15 +8,12 @@ import ducc0
 import numpy as np
 
 from ..errors import InputError
-from ..operators.healpix import nside_of, pixels_holding
-from ..system.arrays import UNSEEN
-from ..system.band_maps import MASK_THRESHOLD
+from ..model.band_checks import MASK_THRESHOLD, UNSEEN, check_mask
 from .files import FilePath, local_file, naming, open_fits
 from .header import Columns, MapInfo, describe
+from .regrade import CHUNK, nested_indices, regrade
 
 __all__ = ["MapInfo", "describe", "read_map", "read_mask", "regrade"]
-
-_CHUNK = 1 << 20
 
 
 def read_map(
@@ -106,45 +102,13 @@ def observed(mask: np.ndarray, nside: int | None, threshold: float) -> np.ndarra
     if not 0 < threshold <= 1:
         raise InputError(f"a mask's threshold must be above 0 and at most 1, not {threshold}.")
     if mask.dtype != bool:
-        negative = mask[mask < -0.5]  # flags such as -1 and UNSEEN are whole numbers, and ringing is weaker
-        if (negative != np.round(negative)).any():
-            raise InputError("this is a map of the sky, not a mask, which is 1 where observed and 0 elsewhere.")
+        check_mask(mask, None)
         mask = np.fmax(mask, 0)  # unlike maximum, this turns NaN into 0
         np.minimum(mask, 1, out=mask)
-    return (mask if nside is None else regrade(mask, nside)) >= threshold
-
-
-def regrade(values: np.ndarray, nside: int) -> np.ndarray:
-    """A RING map at another nside: the mean of a pixel's children, or the value of its parent.
-
-    healpy's ud_grade does the same, but with several copies of the finer map in memory.
-    """
-    own = nside_of(values.size)
-    if own is None or values.ndim != 1:
-        raise InputError(f"an array of shape {values.shape} is not a HEALPix map.")
-    if own == nside:
-        return values
-    if own & (own - 1) or nside & (nside - 1):
-        return _resampled(values, own, nside)
-    grid = ducc0.healpix.Healpix_Base(own, "RING")
-    children = max(own // nside, 1) ** 2
-    result = np.empty(12 * nside**2, np.result_type(values, np.float32))
-    for part, nested in _nested_indices(nside, max(_CHUNK // children, 1)):
-        first = nested * own**2 // nside**2
-        result[part] = values[grid.nest2ring(first[:, None] + np.arange(children))].mean(axis=1)
-    return result
-
-
-def _resampled(values: np.ndarray, own: int, nside: int) -> np.ndarray:
-    """Grids whose pixels do not nest: the mean over the points of a grid that is fine enough for both."""
-    fine = max(own, 2 * nside)
-    sums, counts = np.zeros((2, 12 * nside**2))
-    for start in range(0, 12 * fine**2, _CHUNK):
-        points = np.arange(start, min(start + _CHUNK, 12 * fine**2))
-        pixels = pixels_holding(nside, fine, points)
-        np.add.at(sums, pixels, values[pixels_holding(own, fine, points)].astype(float))
-        np.add.at(counts, pixels, 1.0)
-    return sums / counts
+    averaged = mask if nside is None else regrade(mask, nside)
+    if threshold == MASK_THRESHOLD and averaged.dtype != bool:
+        check_mask(averaged, "choose how much to keep with `mask_threshold`, such as 0.5")
+    return averaged >= threshold
 
 
 def is_iau(convention: str | None) -> bool:
@@ -184,7 +148,7 @@ def _read_table(path: FilePath, info: MapInfo, positions: list[int], nested: boo
                 row[:] = np.nan
                 row[pixels] = values
             elif nested:
-                for part, source in _nested_indices(info.nside, _CHUNK):
+                for part, source in nested_indices(info.nside, CHUNK):
                     row[part] = values[source]
             else:
                 row[:] = values
@@ -200,14 +164,6 @@ def _pixel_index(column: np.ndarray, nside: int, nested: bool) -> np.ndarray:
     if not np.diff(np.sort(pixels)).all():
         raise InputError("its pixel index lists a pixel twice.")
     return ducc0.healpix.Healpix_Base(nside, "RING").nest2ring(pixels) if nested else pixels
-
-
-def _nested_indices(nside: int, step: int) -> Iterator[tuple[slice, np.ndarray]]:
-    """Runs of RING pixels, each with its NESTED indices."""
-    grid = ducc0.healpix.Healpix_Base(nside, "RING")
-    for start in range(0, grid.npix(), step):
-        stop = min(start + step, grid.npix())
-        yield slice(start, stop), grid.ring2nest(np.arange(start, stop))
 
 
 def _precision(values: np.ndarray) -> type:

@@ -1,6 +1,7 @@
 """Reading a run file, with mistakes reported in the file's own terms."""
 
 import re
+import reprlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
@@ -13,8 +14,8 @@ import tomli_w
 from pydantic import ValidationError
 
 from ..errors import InputError
-from .schema import Settings
-from .sections import nearest
+from .schema import BandSection, Settings
+from .sections import Section, nearest
 
 LARGEST = 1 << 20  # bytes
 _MOST_MISTAKES = 8
@@ -41,12 +42,23 @@ class RunFile:
         self.located[name] = path
         return path
 
+    def file_options(self, entry: str | Section) -> dict[str, Any]:
+        """The options for a reader, from a file's name or its table, with `file` located."""
+        options = {"file": entry} if isinstance(entry, str) else entry.given()
+        return options | {"file": self.locate(options["file"])} if "file" in options else options
+
+    def band(self, name: str) -> BandSection:
+        """A band's keys, with those that it takes from [every_band]."""
+        return self.settings.bands[name].over(self.settings.every_band)
+
     def moved_to(self, folder: Path) -> dict[str, Any]:
         """The settings for a run file in `folder` that reads the files which this one has located."""
 
         def moved(entry: Any) -> Any:
             if isinstance(entry, dict):
                 return {key: moved(value) for key, value in entry.items()}
+            if isinstance(entry, list):
+                return [moved(value) for value in entry]
             return path_from(folder, self.located[entry]) if isinstance(entry, str) and entry in self.located else entry
 
         settings = self.settings.model_dump(exclude={"data_folder"}, exclude_unset=True, exclude_none=True)
@@ -70,7 +82,8 @@ def _inside(folder: Path, name: str) -> Path:
 
 def path_from(folder: Path, file: Path) -> str:
     """How a run file in `folder` names `file`: relatively, unless the two share nothing but the root."""
-    folder, file = folder.resolve(), file.parent.resolve() / file.name
+    folder = folder.resolve()
+    file = file.parent.resolve() / file.name
     if folder.parts[:2] != file.parts[:2]:
         return file.as_posix()
     return Path(relpath(file, folder)).as_posix()
@@ -90,9 +103,13 @@ def read_run_file(path: str | PathLike[str]) -> RunFile:
         raise InputError(f"{path} is not UTF-8 text, which TOML must be. Save it again as UTF-8.") from None
     except tomllib.TOMLDecodeError as error:
         raise InputError(f"{path} is not valid TOML: {error}.{_syntax_advice(error, text)}") from None
+    except RecursionError:
+        raise InputError(f"{path} nests its lists or tables hundreds deep, which no run file needs.") from None
     except ValidationError as error:
         mistakes = list(dict.fromkeys(map(_describe, error.errors())))[:_MOST_MISTAKES]
         raise InputError(f"{path}:" + "".join(f"\n  {mistake}" for mistake in mistakes)) from None
+    except ValueError as error:  # a whole number of thousands of digits
+        raise InputError(f"{path} is not valid TOML: {str(error).partition(';')[0]}.") from None
     return RunFile(path, text, settings, [path])
 
 
@@ -120,7 +137,8 @@ def _describe(error: Mapping[str, Any]) -> str:
     """One of pydantic's errors, as the place in the file and what is wrong there."""
     keys = [key for key in error["loc"] if isinstance(key, str) and not re.fullmatch(r"<[a-z ]+>|\[key]", key)]
     place = ".".join(map(toml_key, keys))
-    value, context = error["input"], error.get("ctx", {})
+    value = error["input"]
+    context = error.get("ctx", {})
     if error["type"] == "value_error":
         cause = str(context["error"])
     elif error["type"] == "missing":
@@ -128,9 +146,9 @@ def _describe(error: Mapping[str, Any]) -> str:
     elif error["type"] == "too_short" and not value:
         cause = "needs at least one entry"
     elif error["type"] in ("model_type", "dict_type"):
-        cause = f"must be a table, as in {{ key = value }} or under a [heading], not {value!r}"
+        cause = f"must be a table, as in {{ key = value }} or under a [heading], not {reprlib.repr(value)}"
     else:
-        cause = f"{error['msg'].replace('Input should', 'must').replace('String should', 'must')}, not {value!r}"
+        cause = f"{re.sub('(Input|String) should', 'must', error['msg'])}, not {reprlib.repr(value)}"
         if error["type"] == "literal_error" and isinstance(value, str):
             cause += ". " + nearest(value, re.findall(r"'(.+?)'", context["expected"]))
     return f"{place}: {cause}".strip() if place else cause

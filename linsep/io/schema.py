@@ -2,8 +2,9 @@
 
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import BeforeValidator, Discriminator, Field, Tag, model_validator
+from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
+from ..model.band_checks import WIDEST_BEAM
 from .sections import (
     LOWER,
     UPPER,
@@ -23,7 +24,10 @@ from .sections import (
     one_or_list,
     spelt,
 )
+from .seds import SEDS, sed_called
 
+Width = Annotated[NotNegative, Field(le=WIDEST_BEAM)]
+Angle = Annotated[Positive, Field(le=WIDEST_BEAM)]
 Stokes = Annotated[Literal["I", "QU", "IQU"], UPPER]
 Convention = Annotated[Literal["COSMO", "IAU"], UPPER]
 
@@ -38,6 +42,7 @@ class MapFile(Section):
     unit: Text | None = None
     coordinates: Text | None = None
     convention: Convention | None = None
+    ignore_wcs: bool = False
 
 
 class TableFile(Section):
@@ -52,6 +57,10 @@ class BeamFile(TableFile):
 
 class BandpassFile(TableFile):
     unit: Text | None = None
+
+
+class SEDFile(BandpassFile):
+    frequency_unit: Text | None = None
 
 
 class SpectrumFile(BeamFile):
@@ -87,6 +96,9 @@ _Name = Annotated[Text, Tag("<name>")]
 Map = Annotated[_Name | Annotated[MapFile, Tag("<table>")], Discriminator(_name_or_table)]
 Beam = Annotated[_Name | Annotated[BeamFile, Tag("<table>")], Discriminator(_name_or_table)]
 Passband = Annotated[_Name | Annotated[BandpassFile, Tag("<table>")], Discriminator(_name_or_table)]
+Passbands = Annotated[
+    Annotated[Passband, Tag("<one>")] | Annotated[list[Passband], Tag("<list>")], Discriminator(one_or_list)
+]
 Spectrum = Annotated[
     _Name | Annotated[SpectrumFile, Tag("<table>")] | Annotated[PowerLawSpectrum, Tag("<power law>")],
     Discriminator(_spectrum_form),
@@ -117,7 +129,8 @@ class BandSection(Section):
     ordering: Text | None = None
     coordinates: Text | None = None
     convention: Convention | None = None
-    pixel_size: Positive | None = None
+    pixel_size: Angle | None = None
+    ignore_wcs: bool = False
     variance: Noise | None = None
     rms: Noise | None = None
     inverse_variance: Noise | None = None
@@ -128,13 +141,15 @@ class BandSection(Section):
     polarization_mask: Map | None = None
     mask_threshold: Positive | None = None
     beam: Beam | None = None
-    fwhm: NotNegative | None = None
+    fwhm: Width | None = None
+    require_beam: bool = False
     pixel_window: bool | None = None
-    bandpass: Passband | None = None
+    bandpass: Passbands | None = None
     bandpass_convention: Annotated[Literal["intensity", "rayleigh-jeans"], LOWER] | None = None
     mjysr_per_kelvin: Positive | None = None
     offsets: Annotated[Literal[True, False, "monopole"], LOWER] = True
     templates: dict[str, Map] = Field(default_factory=dict)
+    same_map: bool = False
 
     def over(self, defaults: Self) -> Self:
         """This band with the keys it lacks taken from `defaults`. Its own noise or beam displaces theirs."""
@@ -146,7 +161,13 @@ class BandSection(Section):
         return self.model_copy(update=defaults.given(*displaced, *self.model_fields_set))
 
 
-SEDName = Annotated[Literal["cmb", "synchrotron", "free-free", "dust", "power-law"], LOWER]
+def _known_sed(name: str) -> str:
+    if (known := sed_called(name)) is None:
+        raise ValueError(f"must be one of {', '.join(SEDS)}, not {name!r}. {nearest(name, SEDS)}")
+    return known
+
+
+SEDName = Annotated[str, AfterValidator(_known_sed)]
 
 
 Fit = Annotated[
@@ -165,7 +186,12 @@ class SEDSection(Section):
         | None
     ) = None
     beta: NumberOrMap | None = None
+    curvature: NumberOrMap | None = None
     temperature: NumberOrMap | None = None
+    peak: NumberOrMap | None = None
+    width: NumberOrMap | None = None
+    ratios: list[tuple[Positive, Number]] | None = None
+    table: Annotated[_Name | Annotated[SEDFile, Tag("<table>")], Discriminator(_name_or_table)] | None = None
     pivot: Positive | None = None
 
 
@@ -175,7 +201,7 @@ class TemplateSection(Section):
     map: Map | None = None
     alm: Text | None = None
     beam: Beam | None = None
-    fwhm: NotNegative | None = None
+    fwhm: Width | None = None
     correlation: Numbers | None = None
     coupling: Numbers | None = None
     spectrum: Spectrum | None = None
@@ -221,7 +247,7 @@ class SolveSection(Section):
     method: Annotated[Literal["cg", "relaxation", "svd"], LOWER] = "cg"
     preconditioner: Text = "auto"
     padding: Whole | None = None
-    threads: Count | None = None
+    threads: Annotated[Count, Field(le=4096)] | None = None
     groups: Count = 1
     memory_limit: Positive | None = None
     seed: Whole = 0
@@ -234,7 +260,7 @@ class OutputSection(Section):
 
     folder: Text | None = None
     nside: Annotated[Count, Field(le=8192)] | None = None
-    fwhm: NotNegative | None = None
+    fwhm: Width | None = None
     pixel_window: bool = False
     precision: Annotated[Literal["single", "double"], LOWER] = "single"
     residuals: bool = True
@@ -274,7 +300,7 @@ class IndicesSection(Section):
     bounds: dict[str, tuple[Number, Number]] = Field(default_factory=dict)
     spread: dict[str, Positive] = Field(default_factory=dict)
     patch_size: Positive | None = None
-    fwhm: Positive | None = None
+    fwhm: Angle | None = None
     sweeps: Count | None = None
     chains: Count | None = None
 

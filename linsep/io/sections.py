@@ -29,6 +29,11 @@ def spelt(change: Callable[[str], str]) -> BeforeValidator:
     return BeforeValidator(lambda value: change(value) if isinstance(value, str) else value)
 
 
+def is_word(entry: Any, word: str) -> bool:
+    """Whether a keyword stands in place of a file's name."""
+    return isinstance(entry, str) and entry.lower() == word
+
+
 def one_or_list(value: Any) -> str:
     return "<list>" if isinstance(value, list) else "<one>"
 
@@ -36,10 +41,11 @@ def one_or_list(value: Any) -> str:
 Number = Annotated[float, BeforeValidator(_not_boolean)]
 Positive = Annotated[Number, Field(gt=0)]
 NotNegative = Annotated[Number, Field(ge=0)]
-Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0)]
+Whole = Annotated[int, BeforeValidator(_not_boolean), Field(ge=0, lt=2**63)]
 Count = Annotated[Whole, Field(ge=1)]
 Text = Annotated[str, Field(min_length=1)]
-LOWER, UPPER = spelt(str.lower), spelt(str.upper)
+LOWER = spelt(str.lower)
+UPPER = spelt(str.upper)
 OneNumber = Annotated[Number, Tag("<number>")]
 NumberList = Annotated[list[Number], Tag("<list>")]
 Label = Annotated[

@@ -1,7 +1,6 @@
 """Where one of a band's maps is kept: its data, its noise, a mask or a template."""
 
 import inspect
-import logging
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -11,16 +10,15 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import InputError
+from ..model.band_checks import Placement, checked_coordinates
 from .files import FilePath
-from .header import Columns, MapInfo, coordinate_system, describe
+from .header import Columns, MapInfo, describe
 from .maps import is_iau, read_map
-
-logger = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
 class Source:
-    """Columns of a FITS file. The last four fields, if given, replace what its header says."""
+    """Columns of a FITS file. `ordering` and the fields after it, if given, replace what its header says."""
 
     file: FilePath
     column: Columns | None = None
@@ -29,6 +27,7 @@ class Source:
     unit: str | None = None
     coordinates: str | None = None
     convention: str | None = None
+    ignore_wcs: bool = False
 
     @cached_property
     def info(self) -> MapInfo:
@@ -37,11 +36,7 @@ class Source:
     @property
     def frame(self) -> str | None:
         """The coordinate system as "G", "E" or "C", if it is known."""
-        if self.coordinates is None:
-            return self.info.coordinates
-        if (frame := coordinate_system(self.coordinates)) is None:
-            raise InputError(f'`coordinates` must be "G", "E" or "C", not {self.coordinates!r}.')
-        return frame
+        return self.info.coordinates if self.coordinates is None else checked_coordinates(self.coordinates)
 
     def read(self, stokes: str | None = None) -> np.ndarray:
         return read_map(
@@ -61,15 +56,9 @@ class Source:
     def is_cut_sky(self) -> bool:
         return self.info.partial and self.info.has("SIGNAL") and self.info.has("SERROR")
 
-    def warn_if_displaced(self, other: "Source") -> None:
-        """Images are matched pixel for pixel, which is wrong if their headers put them in different places."""
-        here, there, pixel_size = self.info.corners, other.info.corners, self.info.pixel_size
-        if here is None or there is None or pixel_size is None:
-            return
-        offset = 60 * np.degrees(np.linalg.norm(here - there, axis=0).max()) / pixel_size
-        if offset > 0.5:
-            advice = "but is used pixel for pixel. Reproject them onto one grid"
-            logger.warning("by its WCS, %s lies up to %.3g pixels from %s, %s", other.file, offset, self.file, advice)
+    @property
+    def placement(self) -> Placement | None:
+        return None if self.ignore_wcs else self.info.placement
 
     def companion(self, given: Any) -> Self | None:
         """The source that an option of this band refers to, or None if the option is a number or an array.
@@ -91,7 +80,8 @@ class Source:
                 f"the map is in {self.frame} coordinates but {other.file} is in {other.frame}. "
                 "Rotate one, or set `coordinates` if a header is wrong."
             )
-        self.warn_if_displaced(other)
+        if self.placement and other.placement and self.info.pixel_size:
+            self.placement.check_matches(other.placement, self.info.pixel_size, f"the map and {other.file}")
         return other
 
 

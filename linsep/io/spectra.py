@@ -1,16 +1,22 @@
 """Angular power spectra in tables."""
 
+import re
 from collections.abc import Sequence
 
 import numpy as np
 
 from ..errors import InputError
-from ..model.units import amplitude_per_unit, is_stated, parse_unit, unsquared
+from ..model.radiation import T_CMB
+from ..model.units import Unit, amplitude_per_unit, is_stated, parse_unit, unsquared
 from .files import FilePath, naming
 from .tables import Table, plain, read_table
 
 _HEALPIX_NAMES = {"TT": ["TEMPERATURE"], "EE": ["GRADIENT"], "BB": ["CURL"], "TE": ["TG", "G-T", "GT"]}
 _PREFIXES = {"dl": ("dl", "dell"), "cl": ("cl", "cell")}
+_SQUARED_UNIT = re.compile(
+    r"(?<![A-Za-zµμ])((?:n|u|µ|μ|mu ?|micro ?|m)?K(?:_?(?:CMB|RJ))?)[\])]?(?:(?:\^|\*\*)\{?2|2|²)(?!\d)(_?(?:CMB|RJ))?"
+)
+_CLASS_QUANTITY = "[l(l+1)/2pi] C_l"
 
 
 def read_spectrum(
@@ -52,15 +58,9 @@ def read_spectrum(
             ell = np.arange(1, spectra.shape[1])
             spectra[:, 0] = 0
             spectra[:, 1:] *= 2 * np.pi / (ell * (ell + 1))
-        unit = unit or table.units[positions[0]]
-        if is_stated(unit):
-            found = parse_unit(unsquared(unit), bare="K_RJ")
-            if pivot is not None:
-                spectra *= amplitude_per_unit(found, pivot) ** 2
-            elif found.kind == "MJy/sr":
-                raise InputError(f"its unit is {unit!r}, but a spectrum is in the square of µK_CMB or µK_RJ.")
-            else:
-                spectra *= (1e6 * found.scale) ** 2
+        stated = [_stated_unit(table, position, unit) for position in positions]
+        for row, found in zip(spectra, stated, strict=True):
+            row *= _amplitude_per_unit(found or stated[0], pivot) ** 2
     return spectra[0] if len(spectra) == 1 else spectra
 
 
@@ -86,11 +86,38 @@ def _positions(table: Table, column: str | int | Sequence[str | int] | None, pol
         return [position for position in found if position is not None]
     if found[0] is not None:
         return [found[0]]
-    others = [number for number in range(len(table.values)) if number != table.multipole_column]
-    if not others or (len(others) > 1 and any(position is not None for position in found)):
+    others = table.others(table.multipole_column)
+    if len(others) > 1 and any(position is not None for position in found):
         raise InputError(f"no column is named TT. Choose one with `column`; it has {table.listing}.")
-    named = table.find(*_PREFIXES["dl"], *_PREFIXES["cl"])
-    return [others[0] if named is None else named]  # TT comes first in every layout
+    if (named := table.find(*_PREFIXES["dl"], *_PREFIXES["cl"])) is not None:
+        return [named]
+    sizes = np.abs(table.values[others[:4]]).sum(axis=1)
+    if not any(table.names) and len(sizes) == 4 and sizes[0] > 10 * sizes[1:].max():
+        return others[:1]  # a CMB table with no heading: TT comes first, and dwarfs the three that follow
+    return [table.only(others, "the spectrum")]
+
+
+def _stated_unit(table: Table, position: int, given: str | None) -> Unit | None:
+    """The unit whose square a column is in: the user's, the column's own, or the one in the text above the table."""
+    written = str(given or table.units[position])
+    if is_stated(written):
+        return parse_unit(unsquared(written), bare="K_RJ")
+    if "dimensionless" in table.remarks.lower():  # as CLASS writes, meaning (ΔT/T)²
+        return Unit("K_CMB", T_CMB)
+    mentioned = {parse_unit("".join(parts), bare="K_RJ") for parts in _SQUARED_UNIT.findall(table.remarks)}
+    if len(mentioned) > 1:
+        raise InputError('the text above the table mentions several units. Set `unit`, such as "uK^2" or "K^2".')
+    return mentioned.pop() if mentioned else None
+
+
+def _amplitude_per_unit(unit: Unit | None, pivot: float | None) -> float:
+    if unit is None:
+        return 1.0
+    if pivot is not None:
+        return amplitude_per_unit(unit, pivot)
+    if unit.kind == "MJy/sr":
+        raise InputError("it is in units of intensity, but a spectrum is in the square of µK_CMB or µK_RJ.")
+    return 1e6 * unit.scale
 
 
 def _named(table: Table, pair: str) -> int | None:
@@ -103,6 +130,8 @@ def _stated_quantity(table: Table, position: int) -> str:
     for quantity, prefixes in _PREFIXES.items():
         if key.removesuffix(key[-2:] if key[-2:].upper() in _HEALPIX_NAMES else "") in prefixes:
             return quantity
+    if _CLASS_QUANTITY in table.remarks:
+        return "dl"
     if table.is_fits and table.multipole_column is None and table.find("TEMPERATURE") is not None:
         return "cl"
     # CAMB and Planck write D_l under these headings, but people also copy them onto C_l. The CMB's D_l is level

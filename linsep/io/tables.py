@@ -7,24 +7,33 @@ import numpy as np
 
 from ..errors import InputError
 from .files import FilePath, find_hdu, is_fits, list_hdus, naming, open_fits, read_bytes
+from .text_tables import Column, read_text_table
 
 MAX_BYTES = 50_000_000
 
-_NUMBER = re.compile(r"[-+]?((\d+\.?\d*|\.\d+)([ed][-+]?\d+)?|nan|inf(inity)?)", re.IGNORECASE)
-_LABEL = re.compile(r"[:=]")  # as in "FWHM = 7.22"
-_SPREADSHEET_ERROR = re.compile(r"#(?=(VALUE|REF|NUM|DIV/0)!|N/A|NAME\?)")  # not the start of a comment
-_COMMENT = "#%!\\"
 _MULTIPOLE = ("l", "ell", "el", "ℓ", "multipole")
+_UNCERTAINTY = re.compile(r"err|sigma|unc|std|flag")
 
 
 @dataclass(frozen=True)
 class Table:
-    """Rows of `values` are the file's columns. Names and units are empty where the file gives none."""
+    """Rows of `values` are the file's columns. Names and units are empty where the file gives none.
+
+    `remarks` is the text above the numbers.
+    """
 
     values: np.ndarray
     names: list[str]
     units: list[str]
     is_fits: bool
+    remarks: str = ""
+
+    @classmethod
+    def of(cls, columns: list[Column], *, is_fits: bool, remarks: str = "") -> "Table":
+        if len({values.size for _, _, values in columns}) != 1:
+            raise InputError("it has no numeric columns, or they differ in length.")
+        names, units, values = zip(*columns, strict=True)
+        return cls(np.array(values), list(names), list(units), is_fits, remarks)
 
     @property
     def keys(self) -> list[str]:
@@ -40,6 +49,21 @@ class Table:
         if found is None or not 0 <= found < len(self.values):
             raise InputError(f"there is no column {column!r}. It has {self.listing}.")
         return found
+
+    def others(self, axis: int | None) -> list[int]:
+        """The columns that may hold values: all but `axis` and those that are named as uncertainties or flags."""
+        return [number for number, key in enumerate(self.keys) if number != axis and not _UNCERTAINTY.search(key)]
+
+    def only(self, candidates: list[int], what: str) -> int:
+        """The one column that may hold `what`. Among several, it is for the user to choose."""
+        if not candidates:
+            raise InputError(f"it has no column for {what}, only {self.listing}.")
+        if len(candidates) > 1:
+            raise InputError(
+                f"several columns could be {what}. Choose with `column`, by name or by number from 0; "
+                f"it has {self.listing}."
+            )
+        return candidates[0]
 
     @property
     def listing(self) -> str:
@@ -81,7 +105,7 @@ class Table:
 
 def plain(name: str) -> str:
     """A name without case or punctuation: "D_l" and "Dl" are the same, but "-dDl" keeps its sign."""
-    return re.sub(r"[_\s{}$\\^]", "", name).lower()
+    return re.sub(r"[_\s{}$\\^*]", "", name).replace("²", "2").lower()
 
 
 def read_table(path: FilePath, hdu: int | str | None = None) -> Table:
@@ -93,8 +117,8 @@ def read_table(path: FilePath, hdu: int | str | None = None) -> Table:
             raise InputError(f"a text table may hold at most {MAX_BYTES // 10**6} MB.")
         if b"\0" in content:
             raise InputError("it is neither FITS nor plain text. Save a text table as UTF-8.")
-        text = content.decode("utf-8-sig", errors="replace").replace("−", "-")
-        return _read_text(_SPREADSHEET_ERROR.sub("", text).splitlines())
+        columns, remarks = read_text_table(content.decode("utf-8-sig", errors="replace"))
+        return Table.of(columns, is_fits=False, remarks=remarks)
 
 
 def _read_fits(path: FilePath, hdu: int | str | None) -> Table:
@@ -105,76 +129,17 @@ def _read_fits(path: FilePath, hdu: int | str | None) -> Table:
         (chosen,) = filled
         if chosen.size > MAX_BYTES or ("NSIDE" in chosen.header and "ORDERING" in chosen.header):
             raise InputError(f"it holds a map or more than {MAX_BYTES // 10**6} MB, not a short table.")
+        shared_unit = str(chosen.header.get("BUNIT", ""))
         if chosen.is_image:
             values = np.atleast_2d(np.array(chosen.data, float).squeeze())
             if values.ndim > 2:
                 raise InputError(f"an image of shape {values.shape} is not a table.")
-            values = values.T if len(values) > values.shape[1] else values
-            return Table(values, [""] * len(values), [chosen.header.get("BUNIT", "")] * len(values), True)
+            rows = values.T if len(values) > values.shape[1] else values
+            return Table.of([("", shared_unit, row) for row in rows], is_fits=True)
         fields = [(column, chosen.data.field(number)) for number, column in enumerate(chosen.columns)]
-        numeric = [(column, np.array(field, float).ravel()) for column, field in fields if field.dtype.kind in "fiu"]
-        if len({field.size for _, field in numeric}) != 1:
-            raise InputError("it has no numeric columns, or they differ in length.")
-        names, units = [column.name or "" for column, _ in numeric], [column.unit or "" for column, _ in numeric]
-        return Table(np.array([field for _, field in numeric]), names, units, True)
-
-
-def _read_text(lines: list[str]) -> Table:
-    """Rows of numbers under any titles and comments. The nearest line above with a word per column names them."""
-    filled = [(n, text) for n, line in enumerate(lines, 1) if (text := line.partition("#")[0].strip(" \t,;"))]
-    filled = [(number, text) for number, text in filled if text[0] not in _COMMENT]
-    start = next((number for number, text in filled if _is_first_row(text, filled[-1][1])), None)
-    if start is None:
-        raise InputError("it holds no rows of numbers.")
-    separator = next((mark for mark in ";|\t" if mark in lines[start - 1].partition("#")[0].strip()), None)
-    rows = [(number, _split(text, separator)) for number, text in filled if number >= start]
-    count = len(rows[0][1])
-    for number, fields in rows:
-        if len(fields) != count:
-            raise InputError(
-                f"line {number} has {len(fields)} values, but line {start} has {count}. "
-                "Fill in every cell, write numbers without commas, and start notes with #."
-            )
-    # A column of flags or remarks is left out.
-    numeric = [i for i in range(count) if any(_NUMBER.match(fields[i]) for _, fields in rows)]
-    values = [[_number(fields[i], number) for i in numeric] for number, fields in rows]
-    names, units = _heading(lines[: start - 1], count)
-    return Table(np.array(values).T, [names[i] for i in numeric], [units[i] for i in numeric], False)
-
-
-def _is_first_row(line: str, last_row: str) -> bool:
-    """A title may start with a number, as in "143 GHz beam". A damaged first row must not pass for one."""
-    words, last_words = ([word for word in re.split(r'[\s,;|"]+', text) if word] for text in (line, last_row))
-    if not words or not _NUMBER.fullmatch(words[0]):
-        rest = words[1 - len(last_words) :] if len(words) >= len(last_words) > 1 else []
-        return bool(rest) and all(_NUMBER.fullmatch(word) and "." in word for word in rest) and not _LABEL.search(line)
-    return sum(not _NUMBER.fullmatch(word) for word in words) < 2 or len(words) == len(last_words)
-
-
-def _number(field: str, line: int) -> float:
-    if not _NUMBER.fullmatch(field):
-        remedy = " Write decimals with a point, and no thousands separator." if "," in field else " Start notes with #."
-        raise InputError(f"line {line}: {field[:40]!r} is not a number.{remedy}")
-    return float(field.lower().replace("d", "e"))
-
-
-def _split(line: str, separator: str | None) -> list[str]:
-    """Without a `separator`, commas separate unless two numbers have only blanks between them."""
-    line = line.replace('"', "").strip().strip(",;|\t ")
-    if separator is None and not re.search(r"[\d.]\s+[-+.\d]", line) and "," in line:
-        separator = ","
-    return [field.strip() for field in line.split(None if separator == "\t" else separator)] if line else []
-
-
-def _heading(lines: list[str], count: int) -> tuple[list[str], list[str]]:
-    """Names and units, from IPAC's rows between bars or from a line such as "# frequency [GHz] transmission"."""
-    barred = [[cell.strip() for cell in line.strip()[1:-1].split("|")] for line in lines if line.startswith("|")]
-    if barred and len(barred[0]) == count:
-        return barred[0], barred[2] if len(barred) > 2 and len(barred[2]) == count else [""] * count
-    for line in reversed(lines):
-        text = line.strip().lstrip(_COMMENT).replace('"', "").strip(",; \t")
-        for cells in (re.split(r"[,;|\t]", text), re.findall(r"[^\s\[(]+(?:\s*[\[(][^\])]*[\])]\S*)?", text)):
-            if len(cells) == count and any(character.isalpha() for character in text):
-                named = [re.fullmatch(r"(.+?)\s*[\[(]([^\])]*)[\])]|(.*)", cell.strip()) for cell in cells]
-                return [m[1] or m[3] for m in named if m], [m[2] or "" for m in named if m]
-    return [""] * count, [""] * count
+        columns = [
+            (column.name or "", column.unit or shared_unit, np.array(field, float).ravel())
+            for column, field in fields
+            if field.dtype.kind in "fiu"
+        ]
+        return Table.of(columns, is_fits=True)

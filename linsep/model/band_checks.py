@@ -11,6 +11,7 @@ from ..errors import InputError
 from .bandpass import Bandpass
 from .quantities import in_unit, refuse_unit
 
+UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
 MASK_THRESHOLD = 0.999  # an apodised mask counts as observed from here up
 WIDEST_BEAM = 21600.0  # arcmin: once round the sphere
 

@@ -1,5 +1,6 @@
 """A band's transmission against frequency, and the quadrature that integrates a spectrum through it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Literal, Self
@@ -69,6 +70,22 @@ class Bandpass:
             raise InputError(f"a top hat at {frequency} GHz needs a width between 0 and {2 * frequency} GHz.")
         return cls(frequency + width * np.array([-0.5, 0.5]), np.ones(2), convention)
 
+    @classmethod
+    def mean(cls, detectors: Sequence[Self]) -> Self:
+        """The bandpass of a map that averages these detectors, each calibrated on the CMB."""
+        if len({(detector.convention, detector.gain) for detector in detectors}) != 1:
+            raise InputError("a mean bandpass needs one or more detectors, all with the same convention and gain.")
+        if len(detectors) == 1:
+            return detectors[0]
+        # A table ends abruptly, so each gets a row of zero just outside it.
+        edges = [np.nextafter(detector.frequencies[[0, -1]], [0, np.inf]) for detector in detectors]
+        frequencies = np.unique(np.concatenate([*edges, *(detector.frequencies for detector in detectors)]))
+        curves = [
+            np.interp(frequencies, detector.frequencies, detector.transmission, 0, 0) / detector._cmb_signal
+            for detector in detectors
+        ]
+        return replace(detectors[0], frequencies=frequencies, transmission=np.mean(curves, axis=0))
+
     def calibrated(self, frequency: float, mjysr_per_kelvin: float) -> Self:
         """This bandpass, scaled so that its unit factor at `frequency` is a published one, in MJy/sr per K_CMB.
 
@@ -108,10 +125,18 @@ class Bandpass:
     @cached_property
     def table_rule(self) -> tuple[np.ndarray, np.ndarray]:
         """Nodes ν and weights w such that Σ w T_RJ(ν) = ∫τ I dν / ∫τ B′ dν, the signal in K_CMB."""
+        nodes, areas = self._intensity_areas()
+        return nodes, self.gain * areas * mjysr_per_rj(nodes) / self._cmb_signal
+
+    def _intensity_areas(self) -> tuple[np.ndarray, np.ndarray]:
         nodes, areas = self._areas()
-        if self.convention == "rayleigh-jeans":
-            areas = areas / nodes**2
-        return nodes, self.gain * areas * mjysr_per_rj(nodes) / (areas @ mjysr_per_cmb(nodes))
+        return nodes, areas / nodes**2 if self.convention == "rayleigh-jeans" else areas
+
+    @property
+    def _cmb_signal(self) -> float:
+        """∫τ B′ dν."""
+        nodes, areas = self._intensity_areas()
+        return float(areas @ mjysr_per_cmb(nodes))
 
     @cached_property
     def short_rule(self) -> tuple[np.ndarray, np.ndarray]:

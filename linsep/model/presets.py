@@ -16,7 +16,7 @@ class Preset:
         mjysr_per_kelvin: The published MJy/sr per K_CMB.
         sigma0: The noise of one observation in I and in Q or U, in µK_CMB.
         extensions: The names of its beam and its bandpass in the instrument model (RIMO).
-        convention: That of its bandpass in the instrument model.
+        convention: That of its bandpass as the archive keeps it.
     """
 
     name: str
@@ -38,6 +38,10 @@ def _hfi(band: int, fwhm: float, mjysr_per_kelvin: float) -> Preset:
     return Preset(f"planck-{band}", band, fwhm, mjysr_per_kelvin, extensions=extensions, convention="intensity")
 
 
+def _wmap(band: str, frequency: float, fwhm: float, sigma0: tuple[float, float]) -> Preset:
+    return Preset(f"wmap-{band}", frequency, fwhm, sigma0=sigma0, convention="rayleigh-jeans")
+
+
 # Beams are from Planck 2018 I, unit factors from Planck 2013 IX, and WMAP's figures are those of nine years.
 PRESETS = {
     preset.name: preset
@@ -51,11 +55,11 @@ PRESETS = {
         _hfi(353, 4.92, 287.45),
         _hfi(545, 4.67, 58.04),
         _hfi(857, 4.22, 2.27),
-        Preset("wmap-K", 22.8, 52.8, sigma0=(1429, 1435)),
-        Preset("wmap-Ka", 33.0, 39.6, sigma0=(1466, 1472)),
-        Preset("wmap-Q", 40.7, 30.6, sigma0=(2188, 2197)),
-        Preset("wmap-V", 60.8, 21.0, sigma0=(3131, 3141)),
-        Preset("wmap-W", 93.5, 13.2, sigma0=(6544, 6560)),
+        _wmap("K", 22.8, 52.8, (1429, 1435)),
+        _wmap("Ka", 33.0, 39.6, (1466, 1472)),
+        _wmap("Q", 40.7, 30.6, (2188, 2197)),
+        _wmap("V", 60.8, 21.0, (3131, 3141)),
+        _wmap("W", 93.5, 13.2, (6544, 6560)),
     )
 }
 

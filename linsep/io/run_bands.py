@@ -1,0 +1,114 @@
+"""The bands of a run file."""
+
+from collections.abc import Callable
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from ..errors import InputError
+from ..model.band import Band
+from ..model.band_checks import same_map_error
+from ..model.presets import find_preset
+from .bands import read_band
+from .files import FilePath, naming
+from .rough_noise import with_rough_noise
+from .runfile import RunFile
+from .sections import is_word
+from .sources import Source
+
+_MAP_KEYS = ("variance", "rms", "inverse_variance", "hits", "mask", "polarization_mask")
+
+
+def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
+    """For each band, the call that reads it. Every file is found first, so a wrong path costs no reading."""
+    readers: dict[str, Callable[[], Band]] = {}
+    for name in run.settings.bands:
+        with naming(f"band {name!r}"):
+            source = band_source(run, name)
+            options = {key: _option(run, key, entry, source) for key, entry in run.band(name).given("map").items()}
+            if (key := _unknown_level(run, name)) is None:
+                readers[name] = partial(read_band, source.file, name=name, **options)
+            else:
+                readers[name] = partial(_read_with_rough_noise, source.file, name=name, **options, **{key: 1.0})
+    _refuse_repeated_files(run)
+    return readers
+
+
+def bands_to_learn(run: RunFile) -> list[str]:
+    """The bands whose noise level is stated neither by the run file nor by their own files."""
+    return [name for name in run.settings.bands if _unknown_level(run, name)]
+
+
+def fitted_noise_settings(run: RunFile, name: str, noise_scale: float) -> dict[str, float]:
+    """The keys that make the run file give the band `name` this `Band.noise_scale`, with nothing left to learn."""
+    if (key := _unknown_level(run, name)) is None:
+        return {"noise_scale": noise_scale}
+    return {key: (noise_scale / run.band(name).noise_scale) ** 0.5}
+
+
+def warn_of_slips(run: RunFile) -> None:
+    """Refuse patches that lie in different places."""
+    sources = {name: band_source(run, name) for name in run.settings.bands if not run.band(name).ignore_wcs}
+    placed = [(name, source.info) for name, source in sources.items() if source.placement and source.info.pixel_size]
+    for name, info in placed[1:]:
+        placed[0][1].placement.check_matches(
+            info.placement, info.pixel_size, f"the bands {placed[0][0]!r} and {name!r}"
+        )
+
+
+def _unknown_level(run: RunFile, name: str) -> str | None:
+    """The key that would state the band's noise level, if nothing does: "sigma0" given hit counts, or else "rms"."""
+    section = run.band(name)
+    if section.model_fields_set & {"variance", "rms", "inverse_variance", "sigma0"}:
+        return None
+    in_file = band_source(run, name).info.noise
+    form = "hits" if section.hits is not None else in_file and in_file[0]
+    if form == "hits":
+        return None if section.preset and find_preset(section.preset).sigma0 else "sigma0"
+    return None if form else "rms"
+
+
+def _read_with_rough_noise(path: FilePath, **options: Any) -> Band:
+    return with_rough_noise(read_band(path, **options))
+
+
+def _refuse_repeated_files(run: RunFile) -> None:
+    """Refuse one map named for two bands, which their values may not show once each is converted from its unit."""
+    first_with: dict[tuple[Any, ...], str] = {}
+    for name in run.settings.bands:
+        source = band_source(run, name)
+        identity = (Path(source.file).resolve(), source.info.hdu, str(source.column), run.band(name).stokes)
+        if not run.band(name).same_map and first_with.setdefault(identity, name) != name:
+            raise same_map_error(first_with[identity], name)
+
+
+def band_source(run: RunFile, name: str) -> Source:
+    section = run.band(name)
+    if section.map is None:
+        raise InputError('`map` is missing. Name the FITS file, as in map = "sky.fits".')
+    return Source(run.locate(section.map), section.column, section.hdu, unit=section.unit)
+
+
+def band_unit(run: RunFile, name: str) -> str:
+    """The unit that a band's map is read in."""
+    source = band_source(run, name)
+    header = source.info
+    return source.unit or (header.unit if source.column is None else header.units[header.select(source.column)[0]])
+
+
+def _option(run: RunFile, key: str, entry: Any, own: Source) -> Any:
+    """A band's key as `read_band` takes it, with its files found."""
+    if key in _MAP_KEYS:
+        return _map(run, entry, own)
+    if key == "templates":
+        return {label: _map(run, template, own) for label, template in entry.items()}
+    if key == "bandpass" and isinstance(entry, list):
+        return [run.file_options(detector) for detector in entry]
+    if key == "beam" or (key == "bandpass" and not is_word(entry, "none")):
+        return run.file_options(entry)
+    return entry
+
+
+def _map(run: RunFile, entry: Any, own: Source) -> Any:
+    is_column = isinstance(entry, str) and own.info.has(entry)
+    return entry if is_column or isinstance(entry, float | list) else run.file_options(entry)
