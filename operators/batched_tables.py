@@ -65,7 +65,9 @@ class GridTables:
     def __init__(self, grid: Rings) -> None:
         ranks = grid.ranks
         self._ranks = ranks
-        self._pair, self._own_rings, self._ring_starts = grid.pair, grid.rings, grid.ring_starts
+        self._pair = grid.pair
+        self._own_rings = grid.rings
+        self._ring_starts = grid.ring_starts
         self._is_south = (grid.theta > np.pi / 2).astype(int)
         self._recurrence: tuple[int, Recurrence] | None = None
         count = int(grid.pair.max()) + 1

@@ -1,5 +1,6 @@
 """One spherical transform by ducc0, whose sums are in double precision."""
 
+from math import isqrt
 from typing import Any
 
 import ducc0
@@ -11,6 +12,26 @@ from .threads import thread_count
 from .transpose import Transpose
 
 ROWS_AT_A_TIME = 256  # of rings that are held only in part, and so pass through whole ones
+
+
+def alm_lmax(size: int) -> int | None:
+    """The lmax of `size` coefficients in healpy's order, or None if there is none."""
+    lmax = (isqrt(8 * size + 1) - 3) // 2
+    return lmax if size and (lmax + 1) * (lmax + 2) == 2 * size else None
+
+
+def resized(alm: np.ndarray, lmax: int) -> np.ndarray:
+    """One set of alm in healpy's order, cut at `lmax` or padded with zeros. It is not copied if it ends there."""
+    given = alm_lmax(alm.size) or 0
+    if given == lmax:
+        return alm
+    fitted = np.zeros((lmax + 1) * (lmax + 2) // 2, alm.dtype)
+    for m in range(min(given, lmax) + 1):
+        start = m * (2 * lmax + 3 - m) // 2
+        source = m * (2 * given + 3 - m) // 2
+        count = min(given, lmax) + 1 - m
+        fitted[start : start + count] = alm[source : source + count]
+    return fitted
 
 
 def to_complex(x: np.ndarray, zonal: int) -> np.ndarray:

@@ -2,8 +2,8 @@
 
 import numpy as np
 
+from .rings import Rings
 from .spaces import take_runs
-from .sphere import Sphere
 
 
 class Halo:
@@ -12,21 +12,23 @@ class Halo:
     `centre` is by default `grid` itself. Making a halo is collective, and so is `extend`.
     """
 
-    def __init__(self, grid: Sphere, reach: float, centre: Sphere | None = None) -> None:
-        ranks, centre = grid.ranks, centre or grid
+    def __init__(self, grid: Rings, reach: float, centre: Rings | None = None) -> None:
+        ranks = grid.ranks
+        centre = centre or grid
         own = centre.theta[centre.rings]
         near = np.searchsorted(own, grid.theta + reach, "right") > np.searchsorted(own, grid.theta - reach)
         foreign = near & (grid.owner != ranks.rank)
         wanted = [np.flatnonzero(foreign & (grid.owner == rank)) for rank in range(ranks.size)]
-        runs = np.column_stack([grid.ring_starts, grid.nphi[grid.rings]])
+        runs = np.column_stack([grid.ring_starts, grid.ring_lengths[grid.rings]])
         self._ranks = ranks
         self._sent = [runs[np.searchsorted(grid.rings, rings)] for rings in ranks.deal(wanted)]
-        self._ends = np.cumsum([grid.nphi[rings].sum() for rings in (grid.rings, *wanted)])
+        self._ends = np.cumsum([grid.ring_lengths[rings].sum() for rings in (grid.rings, *wanted)])
 
-        held, self._ring_ends = np.concatenate([grid.rings, *wanted]), np.cumsum(grid.nphi)
+        held = np.concatenate([grid.rings, *wanted])
+        self._ring_ends = np.cumsum(grid.ring_lengths)
         self._is_held = np.isin(np.arange(len(grid.theta)), held)
         self._shift = np.zeros(len(grid.theta), np.int64)
-        self._shift[held] = np.cumsum(grid.nphi[held]) - self._ring_ends[held]
+        self._shift[held] = np.cumsum(grid.ring_lengths[held]) - self._ring_ends[held]
 
     def extend(self, x: np.ndarray) -> np.ndarray:
         """This rank's share of a map, followed by the rings of the others."""

@@ -1,11 +1,11 @@
 """A flat rectangle of square pixels, whose harmonic transform is the DCT-II."""
 
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 import scipy.fft
 
-from .base import FromFunctions, Linear, Operator
+from .base import Linear, Operator
 from .geometry import ARCMIN, Geometry, gaussian_beam
 from .harmonic import HarmonicSpace
 from .spaces import Space
@@ -19,19 +19,25 @@ class Patch(Geometry):
     Modes have l = |k| in rad⁻¹. A coefficient is √Ω times that of the orthonormal DCT, so its variance is C_l.
     """
 
+    is_flat = True
+    alm_ndim = 2
+
     def __init__(self, shape: tuple[int, ...], pixel_size: float, padding: int = 0) -> None:
-        self.shape, self.pixel_size, self.padding = tuple(shape), float(pixel_size), padding
+        self.shape = tuple(shape)
+        self.pixel_size = float(pixel_size)
+        self.padding = padding
         self.grid = tuple(scipy.fft.next_fast_len(n + 2 * padding, real=True) if padding else n for n in shape)
         self._margins = [((g - n) // 2, g - n - (g - n) // 2) for g, n in zip(self.grid, shape, strict=True)]
         self.inside = tuple(slice(lead, lead + n) for (lead, _), n in zip(self._margins, shape, strict=True))
         label = f"{self.grid[0]} × {self.grid[1]} patch of {pixel_size:g}′ pixels"
         self.pixels = Space(label, self.grid[0] * self.grid[1])
         self.pixel_area = (pixel_size * ARCMIN) ** 2
+        self.sky_area = self.pixel_area * self.shape[0] * self.shape[1]
         self._angles = [np.pi * np.arange(n) / n for n in self.grid]  # radians of phase per pixel
         ell = np.hypot.outer(*self._angles).ravel() / (pixel_size * ARCMIN)
         self._by_degree = np.argsort(ell, kind="stable")
         self._ell = ell[self._by_degree]
-        self.lmax = int(np.ceil(self._ell[-1]))
+        self.lmax = self.last_multipole = int(np.ceil(self._ell[-1]))
 
     def _kept(self, lmax: int) -> np.ndarray:
         return self._by_degree[: np.searchsorted(self._ell, lmax, side="right")]
@@ -43,17 +49,7 @@ class Patch(Geometry):
     def synthesis(self, lmax: int, stokes: str = "I", needed: np.ndarray | None = None) -> Operator:
         if stokes != "I":
             raise ValueError("a flat patch holds intensity only")
-        kept, scale = self._kept(lmax), self.pixel_area**-0.5
-
-        def forward(x: np.ndarray) -> np.ndarray:
-            modes = np.zeros(self.grid, x.dtype)
-            modes.reshape(-1)[kept] = x * scale
-            return scipy.fft.idctn(modes, norm="ortho", overwrite_x=True, workers=thread_count()).reshape(-1)
-
-        def adjoint(y: np.ndarray) -> np.ndarray:
-            return scipy.fft.dctn(y.reshape(self.grid), norm="ortho", workers=thread_count()).reshape(-1)[kept] * scale
-
-        return FromFunctions(self.modes(lmax), self.pixels, forward, adjoint)
+        return _CosineSynthesis(self.modes(lmax), self, self._kept(lmax))
 
     def sample(self, values: np.ndarray, lmax: int) -> np.ndarray:
         """Linear between multipoles, so a mode between a free one (∞) and any other is free."""
@@ -81,17 +77,7 @@ class Patch(Geometry):
             (np.arange(g) - (part.start + part.stop - 1) / 2) / (n / 2)
             for g, part, n in zip(self.grid, self.inside, self.shape, strict=True)
         )
-        count = 3 if dipole else 1
-
-        def draw(amplitudes: np.ndarray) -> np.ndarray:
-            level, along_x, along_y = np.pad(amplitudes, (0, 3 - count))
-            return np.add.outer(level + along_y * y, along_x * x).reshape(-1)
-
-        def project(pixels: np.ndarray) -> np.ndarray:
-            image = pixels.reshape(self.grid)
-            return np.array([image.sum(), image.sum(0) @ x, image.sum(1) @ y])[:count]
-
-        return FromFunctions(Space("zero levels", count), self.pixels, draw, project)
+        return _Gradients(self.pixels, x, y, 3 if dipole else 1)
 
     @cached_property
     def halved(self) -> "Patch":
@@ -103,13 +89,7 @@ class Patch(Geometry):
             [((np.arange(new) + offset) * old / new).astype(int) for offset in (0.25, 0.75)]
             for old, new in zip(self.grid, other.grid, strict=True)
         )
-
-        def resample(x: np.ndarray) -> np.ndarray:
-            image = x.reshape(self.grid)
-            image = np.add(image[rows[0]], image[rows[1]], dtype=np.float32)
-            return (image[:, columns[0]] + image[:, columns[1]]).reshape(-1) / 4
-
-        return resample
+        return partial(_resample, self.grid, rows, columns)
 
     def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         row, column = np.divmod(pixels[:, None], self.grid[1])
@@ -127,13 +107,19 @@ class Patch(Geometry):
             raise ValueError(f"a patch's coefficients are a real array of shape {self.grid}; a map is simpler")
         return np.asarray(alm, dtype=np.float64).reshape(-1)[self._kept(lmax)]
 
+    def alm_reach(self, alm: np.ndarray) -> float:
+        return np.inf
+
     def to_vector(self, maps: np.ndarray, mode: str = "constant") -> np.ndarray:
         """The margin is zero, or follows another `mode` of `numpy.pad`."""
         if self.grid != self.shape:
             maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + self._margins, mode)  # type: ignore[call-overload]
         return maps.reshape(*maps.shape[:-2], -1)
 
-    def to_map(self, x: np.ndarray) -> np.ndarray:
+    def extend(self, maps: np.ndarray) -> np.ndarray:
+        return self.to_vector(maps, "symmetric")
+
+    def to_map(self, x: np.ndarray, root: int | None = None) -> np.ndarray:
         return np.ascontiguousarray(x.reshape(self.grid)[self.inside])
 
 
@@ -145,6 +131,8 @@ class _CoarsePatch(Patch):
         self.shape = self.grid = tuple(scipy.fft.next_fast_len((n + 1) // 2, real=True) for n in finer.grid)
         self.pixels = Space(f"{self.grid[0]} × {self.grid[1]} cells of a {finer.pixels}", self.grid[0] * self.grid[1])
         self.pixel_area = finer.pixel_area * finer.pixels.size / self.pixels.size
+        self.sky_area = finer.sky_area
+        self.last_multipole = finer.last_multipole
         self.lmax = int(0.8 * np.pi / self.pixel_area**0.5)
 
     def _kept(self, lmax: int) -> np.ndarray:
@@ -152,3 +140,46 @@ class _CoarsePatch(Patch):
 
     def modes(self, lmax: int) -> HarmonicSpace:
         return self._finer.modes(lmax)
+
+
+class _CosineSynthesis(Operator):
+    """The inverse DCT of the `kept` modes."""
+
+    def __init__(self, modes: HarmonicSpace, patch: Patch, kept: np.ndarray) -> None:
+        super().__init__(modes, patch.pixels)
+        self._grid = patch.grid
+        self._kept = kept
+        self._scale = float(patch.pixel_area**-0.5)
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        modes = np.zeros(self._grid, x.dtype)
+        modes.reshape(-1)[self._kept] = x * self._scale
+        return scipy.fft.idctn(modes, norm="ortho", overwrite_x=True, workers=thread_count()).reshape(-1)
+
+    def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
+        modes = scipy.fft.dctn(y.reshape(self._grid), norm="ortho", workers=thread_count())
+        return modes.reshape(-1)[self._kept] * self._scale
+
+
+class _Gradients(Operator):
+    """From `count` amplitudes to a map: 1 for a level alone, or 3 with the slopes along the coordinates `x` and `y`."""
+
+    def __init__(self, pixels: Space, x: np.ndarray, y: np.ndarray, count: int) -> None:
+        super().__init__(Space("zero levels", count), pixels)
+        self._x = x
+        self._y = y
+
+    def apply(self, x: np.ndarray) -> np.ndarray:
+        level, along_x, along_y = np.pad(x, (0, 3 - len(x)))
+        return np.add.outer(level + along_y * self._y, along_x * self._x).reshape(-1)
+
+    def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
+        image = y.reshape(len(self._y), len(self._x))
+        return np.array([image.sum(), image.sum(0) @ self._x, image.sum(1) @ self._y])[: self.domain.size]
+
+
+def _resample(grid: tuple[int, ...], rows: list[np.ndarray], columns: list[np.ndarray], x: np.ndarray) -> np.ndarray:
+    """The mean over two choices of `rows` and two of `columns`."""
+    image = x.reshape(grid)
+    image = np.add(image[rows[0]], image[rows[1]], dtype=np.float32)
+    return (image[:, columns[0]] + image[:, columns[1]]).reshape(-1) / 4

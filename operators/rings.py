@@ -24,6 +24,7 @@ class Rings:
     A ring and its mirror image, if the grid has that, are a pair, and must be alike. Ranks take the pairs in turn,
     because the Legendre transform does a pair for the price of one ring. Where a round starts follows no period, or
     some rank would get more of the lengths with large prime factors. The label must tell one layout from any other.
+    `pairs_per_turn` must divide 16, so that every rank has an equal share of each slab of the batched transform.
 
     Attributes:
         pair: The pair of each ring, counted from the pole.
@@ -41,12 +42,14 @@ class Rings:
         phi0: np.ndarray,
         ranks: Ranks = ALONE,
         ring_lengths: np.ndarray | None = None,
+        pairs_per_turn: int = 1,
     ) -> None:
         self.theta = theta
         self.nphi = nphi.astype(np.int64)
         self.phi0 = phi0
         self.ranks = ranks
         self.ring_lengths = self.nphi if ring_lengths is None else ring_lengths.astype(np.int64)
+        self.pairs_per_turn = pairs_per_turn
         self.pair = _pairs(theta)
         self.owner = self.owners(self.pair)
         self.rings = np.flatnonzero(self.owner == ranks.rank)
@@ -59,7 +62,8 @@ class Rings:
     def owners(self, pairs: np.ndarray) -> np.ndarray:
         """The rank that holds each of these pairs."""
         count = self.ranks.size
-        return (pairs + (pairs // count * GOLDEN_RATIO * count).astype(int)) % count
+        turns = pairs // self.pairs_per_turn
+        return (turns + (turns // count * GOLDEN_RATIO * count).astype(int)) % count
 
     def modes(self, lmax: int) -> HarmonicSpace:
         return _modes(int(lmax), self.ranks)

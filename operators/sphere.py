@@ -1,29 +1,28 @@
-"""Grids of iso-latitude rings on the sphere."""
+"""Grids of iso-latitude rings on the sphere, whose modes are the spherical harmonics."""
 
-from math import isqrt
+from functools import cached_property, partial
 
 import ducc0
 import numpy as np
 
-from . import kernels
-from .base import BlockDiagonal, FromFunctions, Operator
-from .exact_transform import to_complex, to_real
+from .base import BlockDiagonal, Linear, Operator
+from .directions import MOST_SAMPLES, look_up
+from .exact_transform import alm_lmax, resized, to_complex, to_real
 from .geometry import Geometry, gaussian_beam
 from .ranks import ALONE, Ranks
 from .rings import Rings
-from .spaces import Space
+from .rotation import UNROTATED, Frame, Rotation
 from .synthesis import SphericalSynthesis, SpinTransform
-from .threads import over_ranges
-
-
-def alm_lmax(size: int) -> int | None:
-    """The lmax of `size` coefficients in healpy's order, or None if there is none."""
-    lmax = (isqrt(8 * size + 1) - 3) // 2
-    return lmax if size and (lmax + 1) * (lmax + 2) == 2 * size else None
+from .zero_levels import Dipoles
 
 
 class Sphere(Rings, Geometry):
-    """A grid of rings on the sphere, with the spherical harmonics as its modes."""
+    """The arguments are those of `Rings`, with the `lmax` that they resolve and the `frame` in which they lie."""
+
+    sky_area = 4 * np.pi
+    last_multipole = np.inf
+    is_flat = False
+    alm_ndim = 1
 
     def __init__(
         self,
@@ -33,35 +32,47 @@ class Sphere(Rings, Geometry):
         phi0: np.ndarray,
         lmax: int,
         ranks: Ranks = ALONE,
+        frame: Frame = UNROTATED,
         ring_lengths: np.ndarray | None = None,
+        pairs_per_turn: int = 1,
     ) -> None:
-        super().__init__(label, theta, nphi, phi0, ranks, ring_lengths)
+        super().__init__(label + frame.suffix, theta, nphi, phi0, ranks, ring_lengths, pairs_per_turn)
         self.lmax = lmax
+        self.frame = frame
+        self.coordinates = frame.own or frame.sky
+        self.is_rotated = frame.is_rotated
         self.shape = (self.pixels.whole_size,)
         self.pixel_area = 4 * np.pi / self.pixels.whole_size
 
+    @property
+    def sky_frame(self) -> Frame:
+        """That of a grid which lies in the coordinates of the modes."""
+        return Frame(self.frame.sky or self.frame.own, self.frame.sky)
+
     def synthesis(self, lmax: int, stokes: str = "I", needed: np.ndarray | None = None) -> Operator:
-        kinds = ["I", "QU"] if stokes == "IQU" else [stokes]
+        return self.after_rotation(self.on_rings(lmax, stokes, self.needed_rings(stokes, needed)), lmax, stokes)
+
+    def needed_rings(self, stokes: str, needed: np.ndarray | None) -> list[np.ndarray]:
+        """For each spin among the `stokes` parameters, which of all the rings hold pixels that are `needed`."""
         if needed is None:
-            actives = [np.ones(len(self.theta), bool)] * len(kinds)
-        else:
-            rows = np.split(np.broadcast_to(needed, (3, self.pixels.size)), [1]) if stokes == "IQU" else [needed]
-            actives = [self.rings_with(flags) for flags in rows]
-        parts = [(self, int(lmax), kind, active) for kind, active in zip(kinds, actives, strict=True)]
+            return [np.ones(len(self.theta), bool)] * len(_spins(stokes))
+        rows = np.split(np.broadcast_to(needed, (3, self.pixels.size)), [1]) if stokes == "IQU" else [needed]
+        return [self.rings_with(flags) for flags in rows]
+
+    def on_rings(self, lmax: int, stokes: str, active: list[np.ndarray]) -> Operator:
+        """Y for fields in the grid's own coordinates, on the rings that are `active` for each spin."""
+        parts = [(self, int(lmax), kind, rings) for kind, rings in zip(_spins(stokes), active, strict=True)]
         on_device = [self.ranks.device.synthesis(*part) for part in parts]
         if on_device[0] is None:
             return SphericalSynthesis([SpinTransform(*part) for part in parts])
         return on_device[0] if len(parts) == 1 else BlockDiagonal(on_device)
 
-    def ring_quadrature(self, lmax: int) -> np.ndarray:
-        """Weights, equal along each ring and near the pixel area, that integrate every m = 0 mode up to `lmax`."""
-        zonal = {"lmax": lmax, "theta": self.theta, "mval": np.zeros(1, np.uint64), "mstart": np.zeros(1, np.uint64)}
-        weights = np.full(len(self.theta), self.pixel_area)
-        for _ in range(4):
-            miss = -ducc0.sht.leg2alm(leg=(weights * self.nphi + 0j)[None, :, None], **zonal)
-            miss[0, 0] += np.sqrt(4 * np.pi)
-            weights += self.pixel_area * ducc0.sht.alm2leg(alm=miss, **zonal).real.ravel()
-        return np.repeat(weights[self.rings].astype(np.float32), self.nphi[self.rings])
+    def after_rotation(self, transform: Operator, lmax: int, stokes: str) -> Operator:
+        """A `transform` of fields in the grid's own coordinates, as one of the sky's fields."""
+        return transform @ Rotation(self.frame, self.modes(lmax), len(stokes)) if self.is_rotated else transform
+
+    def zero_levels(self, dipole: bool) -> Operator:
+        return Dipoles(self, 4 if dipole else 1)
 
     def sample(self, values: np.ndarray, lmax: int) -> np.ndarray:
         table = np.zeros((*values.shape[:-1], lmax + 1))
@@ -75,68 +86,56 @@ class Sphere(Rings, Geometry):
         ell = np.arange(lmax + 1.0)
         return np.exp(-0.5 * ell * (ell + 1) * self.pixel_area)
 
-    def zero_levels(self, dipole: bool) -> Operator:
-        count = 4 if dipole else 1
-        rings = (self.theta[self.rings], self.phi0[self.rings], self.nphi[self.rings], self.ring_starts)
+    def ring_quadrature(self, lmax: int) -> np.ndarray:
+        """Weights, equal along each ring and near the pixel area, that integrate every m = 0 mode up to `lmax`."""
+        zonal = {"lmax": lmax, "theta": self.theta, "mval": np.zeros(1, np.uint64), "mstart": np.zeros(1, np.uint64)}
+        weights = np.full(len(self.theta), self.pixel_area)
+        for _ in range(4):
+            miss = -ducc0.sht.leg2alm(leg=(weights * self.nphi + 0j)[None, :, None], **zonal)
+            miss[0, 0] += np.sqrt(4 * np.pi)
+            weights += self.pixel_area * ducc0.sht.alm2leg(alm=miss, **zonal).real.ravel()
+        return self.per_pixel(weights.astype(np.float32))
 
-        def draw(amplitudes: np.ndarray) -> np.ndarray:
-            out = np.empty(self.pixels.size)
-            over_ranges(_draw_dipole, len(self.rings), *rings, np.pad(amplitudes, (0, 4 - count)), out, work=out.size)
-            return out
+    @cached_property
+    def ring_edges(self) -> np.ndarray:
+        """The colatitudes between which the pixels of each ring lie."""
+        return np.concatenate([[0], (self.theta[1:] + self.theta[:-1]) / 2, [np.pi]])
 
-        def project(y: np.ndarray) -> np.ndarray:
-            return self.ranks.sum(sum(over_ranges(_project_dipole, len(self.rings), *rings, y, work=y.size)))[:count]
+    def pixels_at(self, theta: np.ndarray, phi: np.ndarray) -> np.ndarray:
+        """The numbers in the whole map of the pixels that hold these directions in the grid's coordinates, or −1."""
+        edges = self.ring_edges
+        ring = np.searchsorted(edges[1:-1], theta)
+        column = np.rint((phi - self.phi0[ring]) * (self.nphi[ring] / (2 * np.pi))).astype(np.int64) % self.nphi[ring]
+        is_held = (edges[0] <= theta) & (theta <= edges[-1]) & (column < self.ring_lengths[ring])
+        return np.where(is_held, (np.cumsum(self.ring_lengths) - self.ring_lengths)[ring] + column, -1)
 
-        return FromFunctions(Space("zero levels", count), self.pixels, draw, project)
+    def values_at(self, x: np.ndarray, other: Geometry) -> np.ndarray:
+        return x if other.pixels == self.pixels else self._look_up(other, 1, x)
+
+    def resampler(self, other: Geometry) -> Linear:
+        samples = int(np.clip(np.rint((other.pixel_area / self.pixel_area) ** 0.5), 2, MOST_SAMPLES))
+        return partial(self._look_up, other, samples)
+
+    def _look_up(self, other: Geometry, samples: int, x: np.ndarray) -> np.ndarray:
+        """Rings of one grid can cross any of the other's, so each rank holds the whole map for a moment."""
+        if not isinstance(other, Sphere):
+            raise ValueError(f"the pixels of a {other} cannot be placed in a {self}")
+        return look_up(self.pixels.gather(x), self, other, other.frame, samples)
 
     def to_alm(self, x: np.ndarray, lmax: int) -> np.ndarray:
         return to_complex(self.modes(lmax).gather(x)[None], lmax + 1)[0]
 
     def from_alm(self, alm: np.ndarray, lmax: int) -> np.ndarray:
-        given = alm_lmax(alm.size)
-        if given is None or alm.ndim != 1:
+        self.alm_reach(alm)
+        fitted = resized(alm.astype(np.complex128), lmax)
+        return self.modes(lmax).share(to_real(fitted[None], lmax + 1, np.empty((1, (lmax + 1) ** 2)))[0])
+
+    def alm_reach(self, alm: np.ndarray) -> float:
+        lmax = alm_lmax(alm.size)
+        if lmax is None or alm.ndim != 1:
             raise ValueError(f"an array of shape {alm.shape} is not one set of alm in healpy's order")
-        resized = np.zeros((lmax + 1) * (lmax + 2) // 2, np.complex128)
-        for m in range(min(given, lmax) + 1):
-            start, source, count = m * (2 * lmax + 3 - m) // 2, m * (2 * given + 3 - m) // 2, min(given, lmax) + 1 - m
-            resized[start : start + count] = alm[source : source + count]
-        return self.modes(lmax).share(to_real(resized[None], lmax + 1, np.empty((1, (lmax + 1) ** 2)))[0])
+        return lmax
 
 
-@kernels.kernel
-def _draw_dipole(
-    theta: np.ndarray,
-    phi0: np.ndarray,
-    nphi: np.ndarray,
-    starts: np.ndarray,
-    amplitudes: np.ndarray,
-    out: np.ndarray,
-    start: int,
-    stop: int,
-) -> None:
-    for ring in range(start, stop):
-        level = amplitudes[0] + amplitudes[3] * np.cos(theta[ring])
-        wave = complex(amplitudes[1], -amplitudes[2]) * np.sin(theta[ring]) * np.exp(1j * phi0[ring])
-        turn = np.exp(2j * np.pi / nphi[ring])
-        for pixel in range(starts[ring], starts[ring] + nphi[ring]):
-            out[pixel] = level + wave.real
-            wave *= turn
-
-
-@kernels.kernel
-def _project_dipole(
-    theta: np.ndarray, phi0: np.ndarray, nphi: np.ndarray, starts: np.ndarray, y: np.ndarray, start: int, stop: int
-) -> np.ndarray:
-    sums = np.zeros(4)
-    for ring in range(start, stop):
-        level, wave = 0.0, 0j
-        phase, turn = np.exp(1j * phi0[ring]), np.exp(2j * np.pi / nphi[ring])
-        for pixel in range(starts[ring], starts[ring] + nphi[ring]):
-            level += y[pixel]
-            wave += y[pixel] * phase
-            phase *= turn
-        sums[0] += level
-        sums[1] += wave.real * np.sin(theta[ring])
-        sums[2] += wave.imag * np.sin(theta[ring])
-        sums[3] += level * np.cos(theta[ring])
-    return sums
+def _spins(stokes: str) -> list[str]:
+    return ["I", "QU"] if stokes == "IQU" else [stokes]

@@ -29,7 +29,8 @@ class Transpose:
     """
 
     def __init__(self, ranks: Ranks, ring_counts: Sequence[int], orders: int) -> None:
-        self._ranks, self._orders = ranks, orders
+        self._ranks = ranks
+        self._orders = orders
         self._order_counts = [len(range(rank, orders, ranks.size)) for rank in range(ranks.size)]
         self.shape = (sum(ring_counts), self._order_counts[ranks.rank] | 1)
         firsts = [0, *accumulate(ring_counts)][:-1]

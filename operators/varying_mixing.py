@@ -35,7 +35,9 @@ class VaryingMixing(Operator):
         gains: Mapping[tuple[int, int], np.ndarray],
     ) -> None:
         super().__init__(domain, target)
-        self._inlets, self._outlets, self._gains = inlets, outlets, gains
+        self._inlets = inlets
+        self._outlets = outlets
+        self._gains = gains
         largest = max(port.to_maps.target.size for port in outlets)
         self._concurrent = domain.ranks.size == 1 and largest <= LARGEST_SIDE_BY_SIDE
 

@@ -12,6 +12,8 @@ from ..operators.ranks import Ranks
 from .arrays import as_real, is_good
 from .grids import band_nside
 
+MAP_FIELDS = ("data", "variance", "depth", "mask")  # those of a band that may hold maps, apart from its templates
+
 
 @dataclass(frozen=True, eq=False)
 class MapShare:
@@ -53,7 +55,7 @@ def shared_among(ranks: Ranks, band: Band) -> Band:
 
 def fit_for(ranks: Ranks, band: Band) -> Band:
     """A band that `ranks` can read without help from others. Whole maps stay as they are."""
-    given = (band.data, band.variance, band.mask, *band.templates.values())
+    given = (*(getattr(band, name, None) for name in MAP_FIELDS), *band.templates.values())
     is_foreign = any(isinstance(values, MapShare) and values.grid.ranks is not ranks for values in given)
     return shared_among(ranks, band) if is_foreign else band
 
@@ -121,7 +123,7 @@ def _scattered(band: Band | None, ranks: Ranks, root: int) -> Band:
 
 
 def _with_maps(band: Band, change: Callable[[Any, str], Any]) -> Band:
-    given = {name: getattr(band, name) for name in ("data", "variance", "mask")}
+    given = {name: getattr(band, name, None) for name in MAP_FIELDS}
     changed = {name: change(values, name) for name, values in given.items() if values is not None}
     templates = {name: change(values, f"template {name!r}") for name, values in band.templates.items()}
     return replace(band, templates=templates, **changed)
