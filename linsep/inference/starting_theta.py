@@ -13,7 +13,7 @@ from ..operators.base import Operator
 from ..operators.geometry import Geometry
 from ..operators.harmonic import PerDegree
 from ..operators.healpix import Healpix, pixels_holding
-from ..operators.smoothing import smoothing
+from ..operators.smoothing import Laplacian, smoothing
 from ..operators.spaces import ProductSpace
 from ..operators.templates import MarginalisedNoise
 from ..posterior import Posterior
@@ -82,7 +82,8 @@ def _in_pixels(
     system = PixelSystem.assemble(observations, flat)
     maps = Posterior(system, flat, layout).mean().x
     maps = maps if system.mean is None else maps - system.mean
-    laplacian, samples = system.prior.laplacian, []
+    laplacian = Laplacian(system.geometry)
+    samples = []
     # The noise in L ŝ comes from the pixel itself, times L_pp², and a little from its neighbours.
     share = system.geometry.modes(system.geometry.lmax).multiplicity / system.geometry.pixels.size
     own = (1 - share @ (1 - laplacian.eigenvalues)) ** 2

@@ -41,6 +41,10 @@ class Prior:
         """Without `spectra`: for θ = 1, the variance of each degree of `geometry.modes(lmax)`. ∞ leaves it free."""
         raise NotImplementedError(f"the prior {type(self).__name__} must define `spectra` or `variances`")
 
+    def on_pixels(self, geometry: Geometry) -> Any:
+        """For a local prior: its `MapPrecision` at θ = 1, or None for that of the Laplacian."""
+        return None
+
     @property
     def weight(self) -> Any:
         """θ: one number, or three for T, E and B. It is None until the data have given one."""

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ...errors import InputError
 from ...model.component import Component
 from ...model.term import Term
 from ...operators.geometry import Geometry
@@ -68,7 +69,10 @@ def covariance(component: Component, kinds: str, geometry: Geometry, lmax: int) 
     if (spectra := given_spectra(component)) is not None:
         rows = geometry.sample(spectra, lmax)
     else:
-        rows = np.tile(prior.variances(geometry, lmax), (4, 1))
+        try:
+            rows = np.tile(prior.variances(geometry, lmax), (4, 1))
+        except InputError as cause:
+            raise component.error(str(cause)) from None
         rows[3] = rows[1:, :2] = 0
     theta = np.broadcast_to(prior.precision_factor, 3)
     table = np.zeros((degrees, 3, 3))
