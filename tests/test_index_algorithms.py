@@ -14,8 +14,8 @@ from linsep.inference.indices.atoms import Dictionary
 from linsep.inference.indices.grids import PatchGrid, SphereGrid, patch_labels
 from linsep.inference.indices.kernels import WALL
 from linsep.inference.indices.likelihood import Likelihood
+from linsep.inference.indices.parameters import FittedParameter, mixing_columns, tabulate
 from linsep.inference.indices.regions import fit_regions
-from linsep.inference.indices.spectra import describe_index, mixing_columns
 from linsep.simulate.varying import varying_sky
 
 GRIDS = [PatchGrid((13, 22), 30.0), PatchGrid((1, 9), 30.0), SphereGrid(4), SphereGrid(6)]
@@ -29,7 +29,7 @@ def setting(shape, fitted=2, bandpasses=False, **options):
     data = np.stack([band.data.ravel() for band in bands], axis=1)
     weight = np.random.default_rng(0).uniform(0.5, 1, data.shape) / np.sqrt([band.variance for band in bands])
     fixed, free = sky.components[:-fitted], sky.components[-fitted:]
-    indices = tuple(describe_index(component, bands) for component in free)
+    indices = tuple(tabulate(FittedParameter.of(c.name, c), n, bands, {}) for n, c in enumerate(free, len(fixed)))
 
     def dense(pixel, beta):
         seds = [c.sed for c in fixed] + [replace(c.sed, beta=value) for c, value in zip(free, beta, strict=True)]
@@ -38,19 +38,20 @@ def setting(shape, fitted=2, bandpasses=False, **options):
         return weight[pixel] * data[pixel] - mixing @ amplitude, amplitude, mixing
 
     start = np.tile([component.sed.beta for component in free], (grid.size, 1))
-    return grid, Likelihood(data, weight, mixing_columns(fixed, free, bands, grid), indices), start, dense
+    columns = mixing_columns(sky.components, bands, grid, polarized=False)
+    return grid, Likelihood(data[None], weight[None], columns[None], indices), start, dense
 
 
 def test_likelihood_and_its_gradient_match_dense_least_squares_over_bandpasses():
     _, likelihood, start, dense = setting((2, 3), bandpasses=True, bands=9)
-    likelihood.weight[1, [2, 8]] = 0
+    likelihood.weight[0, 1, [2, 8]] = 0
     beta = start + np.random.default_rng(1).uniform(-0.4, 0.4, start.shape)
     local = likelihood.expand(beta)
     for pixel, value in enumerate(beta):
         residual, amplitude, mixing = dense(pixel, value)
         assert local.chi2[pixel] == pytest.approx(residual @ residual, rel=1e-5)
-        np.testing.assert_allclose(local.amplitude[pixel], amplitude[1:], rtol=1e-5)
-        np.testing.assert_allclose(local.variance[pixel], np.diag(np.linalg.inv(mixing.T @ mixing))[1:], rtol=1e-5)
+        np.testing.assert_allclose(local.amplitude[0, pixel], amplitude[1:], rtol=1e-5)
+        np.testing.assert_allclose(local.variance[0, pixel], np.diag(np.linalg.inv(mixing.T @ mixing))[1:], rtol=1e-5)
         for i, step in enumerate(1e-5 * np.eye(2)):
             below, above = (np.sum(dense(pixel, value + sign * step)[0] ** 2) for sign in (-1, 1))
             assert local.score[pixel, i] == pytest.approx((below - above) / 4e-5, rel=1e-4)
@@ -122,7 +123,7 @@ def test_pursuit_meets_the_optimality_conditions(monkeypatch):
 def test_pursuit_keeps_descending_when_bright_pixels_want_to_leave_the_bounds():
     grid, likelihood, start, _ = setting((24, 24), bands=9)
     sources = np.random.default_rng(0).random(grid.size) < 0.03
-    likelihood.data[sources, :3] += [2e4, 1.5e4, 1.2e4]  # a flat spectrum, which no component has
+    likelihood.data[0, sources, :3] += [2e4, 1.5e4, 1.2e4]  # a flat spectrum, which no component has
     estimate = pursuit.pursue(likelihood, start, Dictionary(grid)).estimate
     best = fit_regions(likelihood, start, np.arange(grid.size)).beta
     assert estimate.converged

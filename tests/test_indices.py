@@ -115,12 +115,89 @@ def test_masks_uneven_noise_and_bandpasses(geometry):
     assert results["relaxation"].error["dust"][~seen].mean() > results["relaxation"].error["dust"][seen].mean()
 
 
-def test_the_global_error_is_the_scatter_of_the_fit():
-    skies = [varying_sky((12, 12), index="constant", seed=seed) for seed in range(20)]
-    results = [fit(sky, "global") for sky in skies]
-    for name in NAMES:
-        pulls = [(r.beta[name] - skies[0].beta[name])[0, 0] / r.error[name][0, 0] for r in results]
-        assert 0.55 < rms(np.array(pulls)) < 1.5
+@pytest.mark.parametrize(("method", "offsets"), [("global", False), ("global", True), ("patches", True)])
+def test_the_formal_error_is_the_scatter_of_the_fit(method, offsets):
+    pulls = []
+    for sky in (varying_sky((12, 12), index="constant", seed=seed) for seed in range(20)):
+        result = fit(sky, method, [replace(band, offsets=offsets) for band in sky.bands], patch_size=4)
+        pulls.append([rms((result.beta[name] - sky.beta[name]) / result.error[name]) for name in NAMES])
+    assert all(0.55 < rms(column) < 1.4 for column in np.transpose(pulls))
+
+
+def observed(sky, components, seed=0):
+    """The sky's amplitudes through other SEDs, with fresh noise."""
+    rng = np.random.default_rng(seed)
+    maps = (sum(c.sed.response(b.frequency) * sky.amplitude[c.name] for c in components) for b in sky.bands)
+    return [
+        replace(b, data=m + b.variance**0.5 * rng.normal(size=m.shape)) for b, m in zip(sky.bands, maps, strict=True)
+    ]
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_an_index_beyond_the_usual_range_is_found_unless_the_user_forbids_it(method, caplog):
+    sky = varying_sky((12, 12), index="constant", brightness=3)
+    cmb, dust, synchrotron = sky.components
+    bands = observed(sky, [cmb, replace(dust, sed=replace(dust.sed, beta=2.3)), synchrotron])
+    result = fit(sky, method, bands)
+    assert np.median(result.beta["dust"]) == pytest.approx(2.3, abs=0.02)
+    assert result.held_by_bounds["dust"] == 0
+    held = fit(sky, method, bands, bounds={"dust": (1, 2.2)})
+    assert held.held_by_bounds["dust"] > 0.8
+    assert "'dust' sits on its bounds (1, 2.2)" in caplog.text
+
+
+@pytest.mark.parametrize("method", ["global", "sparse", "relaxation"])
+def test_the_dust_temperature_is_fitted_with_the_index(method):
+    sky = varying_sky((16, 16), index="constant", bands=9, brightness=3)
+    cmb, dust, synchrotron = sky.components
+    temperature = 17 + (method != "global") * np.sin(np.indices((16, 16))[0] / 4)
+    bands = observed(sky, [cmb, replace(dust, sed=replace(dust.sed, beta=1.7, temperature=temperature)), synchrotron])
+    result = ls.Problem(bands, sky.components).fit_indices(["dust", "dust.temperature"], method=method, **SHORT)
+    assert rms(result.temperature["dust"] - temperature) < 0.25
+    assert rms(result.beta["dust"] - 1.7) < 0.02
+    assert result.chi2 / result.dof < 1.1
+    if method == "global":
+        assert rms((result.temperature["dust"] - 17) / result.error["dust.temperature"]) < 3
+        assert result.problem.components[1].sed.temperature == result.temperature["dust"][0, 0]
+
+
+def polarised_bands(sky, beta, fwhm, stokes):
+    """Band-limited I, Q and U, whose polarised dust has the index `beta`."""
+    rng = np.random.default_rng(0)
+    alm = {c.name: 30 * rng.normal(size=(3, 91, 2)) @ [1, 1j] for c in sky.components}
+    bands = []
+    for band, width in zip(sky.bands, fwhm, strict=True):
+        total = 0
+        for c in sky.components:
+            polarised = replace(c.sed, beta=beta) if c.name == "dust" else c.sed
+            total += alm[c.name] * np.array([[sed.response(band.frequency)] for sed in (c.sed, polarised, polarised)])
+        data = healpy.alm2map(total, 8, fwhm=np.radians(width / 60))[-len(stokes) :]
+        data += band.variance**0.5 * rng.normal(size=data.shape)
+        bands.append(replace(band, data=data, fwhm=width, pixel_window=False))
+    return bands
+
+
+@pytest.mark.parametrize("method", METHODS)
+def test_indices_are_fitted_to_q_and_u(method):
+    sky = varying_sky(nside=8)
+    components = [replace(c, lmax=12, stokes="QU") for c in sky.components]
+    problem = ls.Problem(polarised_bands(sky, 1.7, [300] * 7, "QU"), components)
+    result = problem.fit_indices("dust", method=method, patch_size=30, tol=10, **SHORT)
+    assert result.stokes == "QU"
+    assert rms(result.beta["dust"] - 1.7) < (0.05 if method in ("pixel", "pyramid") else 0.03)
+    assert result.chi2 / result.dof == pytest.approx(1, abs=0.15)
+    if method in ("patches", "pixel"):
+        assert rms((result.beta["dust"] - 1.7) / result.error["dust"]) == pytest.approx(1, abs=0.25)
+
+
+def test_q_and_u_get_an_index_of_their_own_through_different_beams():
+    sky = varying_sky(nside=8)
+    components = [replace(c, lmax=12, stokes="IQU") for c in sky.components]
+    problem = ls.Problem(polarised_bands(sky, 1.7, np.linspace(900, 300, 7), "IQU"), components)
+    _, dust, _ = problem.fit_indices("dust", method="global", stokes="QU").problem.components
+    assert dust.sed.beta == 1.55
+    assert dust.polarized_sed.beta == pytest.approx(1.7, abs=0.01)
+    assert 1.57 < problem.fit_indices("dust", method="global", stokes="IQU").beta["dust"][0] < 1.68
 
 
 @cache
@@ -164,9 +241,9 @@ def test_a_common_resolution_keeps_the_sky_and_carries_the_noise():
         noise.append(replace(band, data=np.exp(x) * rng.normal(size=x.size)))
 
     def common(bands):
-        return CommonResolution(
-            ls.Problem(bands, [ls.Component("cmb", ls.sed.CMB(), lmax=4)]).observations, None
-        ).bands()
+        observations = ls.Problem(bands, [ls.Component("cmb", ls.sed.CMB(), lmax=4)]).observations
+        found = CommonResolution(observations, None).bands()
+        return replace(found, data=found.data[0], weight=found.weight[0])
 
     sky = common(signal)
     height = np.abs(healpy.pix2vec(16, np.arange(sky.grid.size))[2])
@@ -302,6 +379,8 @@ def test_an_unfinished_fit_raises_with_its_last_state(monkeypatch):
     ("names", "options", "message"),
     [
         ("cmb", {}, "'cmb'.*CMB, has no spectral index"),
+        ("synchrotron.temperature", {}, "no parameter 'temperature'.*synchrotron.beta"),
+        ("dust", {"stokes": "QU"}, "no band has Q"),
         ("dusty", {}, "no component 'dusty'"),
         ([], {}, "at least one component"),
         ("dust", {"method": "best"}, "choose one of"),
@@ -327,7 +406,7 @@ def test_bad_requests_are_named(names, options, message):
 
 def test_too_few_bands_are_refused():
     sky = varying_sky((8, 8), bands=4)
-    for bands in (sky.bands, [*sky.bands, sky.bands[0]]):
+    for bands in (sky.bands, [*sky.bands, replace(sky.bands[0], data=sky.bands[1].data + 1)]):
         with pytest.raises(ls.InputError, match=r"3 amplitudes and 2 indices.*at least 5 bands.*there are 4"):
             fit(sky, bands=bands)
     sky, left = varying_sky((8, 8), bands=5), np.indices((8, 8))[1] < 4

@@ -34,7 +34,8 @@ class Pyramid:
     """
 
     def __init__(self, shape: tuple[int, ...], levels: int = 4, mask: ArrayLike | None = None) -> None:
-        self.shape, self.levels = tuple(np.atleast_1d(shape).tolist()), levels
+        self.shape = tuple(np.atleast_1d(shape).tolist())
+        self.levels = levels
         if levels not in range(MAX_LEVELS + 1):
             raise InputError(f"a pyramid has from 0 to {MAX_LEVELS} levels, not {levels!r}")
         self._kernels: _PatchKernels | _SphereKernels
@@ -150,7 +151,8 @@ class _SphereKernels:
 
     def _convolve(self, values: np.ndarray, transfer: np.ndarray) -> np.ndarray:
         lmax = len(transfer) - 1
-        synthesis, table = self._sphere.synthesis(lmax), self._sphere.pixel_area * transfer
+        synthesis = self._sphere.synthesis(lmax)
+        table = self._sphere.pixel_area * transfer
         return synthesis.apply(table[self._sphere.modes(lmax).degree] * synthesis.apply_adjoint(values))
 
     def _profile(self, level: int, cosines: np.ndarray) -> np.ndarray:

@@ -110,7 +110,8 @@ class _Fields:
 
     def __init__(self, shape: tuple[int, int], nside: int | None, periodic: bool) -> None:
         self._geometry = Patch(shape, PIXEL_SIZE) if nside is None else Healpix(nside)
-        self.shape, self._periodic = self._geometry.shape, periodic
+        self.shape = self._geometry.shape
+        self._periodic = periodic
 
     @property
     def positions(self) -> np.ndarray:
@@ -138,9 +139,11 @@ def _blobs(fields: _Fields, rng: np.random.Generator) -> np.ndarray:
     from scipy.spatial import KDTree
 
     positions = fields.positions
-    tree, total = KDTree(positions), np.zeros(len(positions))
+    tree = KDTree(positions)
+    total = np.zeros(len(positions))
     for centre in rng.choice(positions, max(1, BLOBS * len(positions) // 64**2)):
-        width, height = rng.uniform(2, 8), rng.choice([-1, 1]) * rng.uniform(0.5, 1.5)
+        width = rng.uniform(2, 8)
+        height = rng.choice([-1, 1]) * rng.uniform(0.5, 1.5)
         near = tree.query_ball_point(centre, 5 * width)
         total[near] += height * np.exp(-0.5 * np.sum((positions[near] - centre) ** 2, axis=1) / width**2)
     return total.reshape(fields.shape)

@@ -1,7 +1,7 @@
-"""Spectral indices that vary over the sky (Eq. 23 to 31). `fit_indices` lists the methods and their options."""
+"""Spectral indices and temperatures that vary over the sky (Eq. 23 to 31). `Problem.fit_indices` is the way in."""
 
 from .fit import fit_indices
-from .request import METHODS
+from .request import METHODS, IndexOptions
 from .result import IndexFit
 
-__all__ = ["METHODS", "IndexFit", "fit_indices"]
+__all__ = ["METHODS", "IndexFit", "IndexOptions", "fit_indices"]

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 
@@ -24,52 +25,67 @@ def descend(
     likelihood: Likelihood, start: np.ndarray, grid: Grid, progress: Callable[[int, int], object] | None = None
 ) -> Estimate:
     top = max(len(halvings(grid)) - 2, 0)
-    informative = likelihood.spare_bands > 0
-    seen = (likelihood.weight > 0).T & informative
-    by_mask = {mask.tobytes(): Pyramid(grid.shape, top, mask.reshape(grid.shape)) for mask in (informative, *seen)}
-    whole, by_band = by_mask[informative.tobytes()], [by_mask[mask.tobytes()] for mask in seen]
-    noise = np.divide(1, likelihood.weight.T, out=np.zeros(seen.shape), where=seen).reshape(-1, *grid.shape)
+    informative = likelihood.spare_by_stokes > 0
+    seen = (likelihood.weight > 0) & informative[:, :, None]
+    noise = np.divide(1, likelihood.weight, out=np.zeros(seen.shape), where=seen)
+    pyramids: dict[bytes, Pyramid] = {}
+
+    def per_map(
+        values: np.ndarray, masks: np.ndarray, operation: Callable[..., np.ndarray], *levels: int
+    ) -> np.ndarray:
+        """A method of `Pyramid` on each map of (Stokes, pixels, maps). It is zero beyond the kernel's reach."""
+        result = np.empty(values.shape)
+        for stokes, number in np.ndindex(len(values), values.shape[2]):
+            mask = np.broadcast_to(masks, values.shape)[stokes, :, number].reshape(grid.shape)
+            if mask.tobytes() not in pyramids:
+                pyramids[mask.tobytes()] = Pyramid(grid.shape, top, mask)
+            own = values[stokes, :, number].reshape(grid.shape)
+            result[stokes, :, number] = operation(pyramids[mask.tobytes()], own, *levels).ravel()
+        return np.nan_to_num(result, copy=False)
 
     # The last level comes twice, because a bright pixel's χ² is not quadratic over one step.
-    beta, levels = start, [*range(top, -1, -1), 0]
+    levels = [*range(top, -1, -1), 0]
+    beta = start
     for done, level in enumerate(levels, start=1):
         # Smoothing the residuals rather than the data lets each band have its own mask: the CMB is already out.
-        amplitude, residual = _fit(likelihood, beta, grid)
-        data = [band.smooth(r * rms, level) for band, r, rms in zip(by_band, residual, noise, strict=True)]
-        variance = _by_pixel([band.covariance(rms**2, level, level) for band, rms in zip(by_band, noise, strict=True)])
+        amplitude, residual = _fit(likelihood, beta)
+        variance = per_map(noise**2, seen, Pyramid.covariance, level, level)
         weight = np.power(variance, -0.5, out=np.zeros_like(variance), where=variance > 0)
-        smoothed = replace(likelihood, data=_by_pixel(data), weight=weight)
-        mean, mean_square = (_by_pixel([whole.smooth(a**power, level) for a in amplitude]) for power in (1, 2))
-        step = _step(smoothed.expand(beta), mean, np.maximum(mean_square - mean**2, 0))
-        beta = np.clip(beta + step * (smoothed.spare_bands >= len(likelihood.indices))[:, None], *likelihood.bounds)
+        smoothed = replace(likelihood, data=per_map(residual * noise, seen, Pyramid.smooth, level), weight=weight)
+        mean, mean_square = (per_map(amplitude**n, informative[:, :, None], Pyramid.smooth, level) for n in (1, 2))
+        usable = smoothed.spare_by_stokes >= len(likelihood.indices)
+        step = _step(smoothed.expand(beta), mean, np.maximum(mean_square - mean**2, 0), usable)
+        beta = np.clip(beta + step, *likelihood.bounds)
         if progress:
             progress(done, len(levels))
     return Estimate(beta, len(levels))
 
 
-def _step(local: Expansion, mean: np.ndarray, contrast: np.ndarray) -> np.ndarray:
+def _step(local: Expansion, mean: np.ndarray, contrast: np.ndarray, usable: np.ndarray) -> np.ndarray:
     """δβ from the fit of the smoothed residuals, and the mean and the variance of the amplitude under the kernel."""
     covariance = invert(local.gram)
-    unpredicted = np.einsum("pik,pk->pi", covariance, local.pull)
-    threshold = THRESHOLD * np.sqrt(diagonal(covariance))
+    unpredicted = np.einsum("spik,spk->spi", covariance, local.overlap)
+    variance = np.abs(diagonal(covariance))
+    threshold = THRESHOLD * np.sqrt(variance)
     # Well above the noise, shrinking is all bias, so the threshold fades out between two and four times itself.
     unpredicted = shrink(unpredicted, np.clip(2 * threshold - np.abs(unpredicted) / 2, 0, threshold))
     emission = mean + local.amplitude
     doubt = FAINT**2 * local.variance + CANCELLING**2 * contrast
-    return unpredicted * emission / np.maximum(emission**2 + doubt, np.finfo(float).tiny)
+    # The least-squares δβ over the Stokes parameters.
+    weight = usable[:, :, None] / variance
+    total = np.sum(weight * (emission**2 + doubt), axis=0)
+    return np.sum(weight * unpredicted * emission, axis=0) / np.maximum(total, np.finfo(float).tiny)
 
 
-def _fit(likelihood: Likelihood, beta: np.ndarray, grid: Grid) -> tuple[np.ndarray, np.ndarray]:
-    """Maps of the fitted components' amplitudes, and of each band's whitened residual."""
-    amplitude, residual = np.empty(beta.T.shape), np.empty(likelihood.data.T.shape)
+def _fit(likelihood: Likelihood, beta: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The amplitude that each index belongs to, and each band's whitened residual, as (Stokes, pixels, maps)."""
+    amplitude = np.empty((len(likelihood.data), *beta.shape))
+    residual = np.empty(likelihood.data.shape)
 
-    def store(part: slice, fit: Projection) -> None:
-        amplitude[:, part], residual[:, part] = fit.amplitude[:, -len(amplitude) :].T, fit.residual.T
+    def store(stokes: int, part: slice, fit: Projection) -> None:
+        amplitude[stokes, part] = fit.amplitude[:, likelihood.fitted_columns]
+        residual[stokes, part] = fit.residual
 
-    likelihood.visit(beta, store)
-    return amplitude.reshape(-1, *grid.shape), residual.reshape(-1, *grid.shape)
-
-
-def _by_pixel(maps: list[np.ndarray]) -> np.ndarray:
-    """The maps as columns, with zero where the kernel reached nothing."""
-    return np.nan_to_num(np.stack([values.ravel() for values in maps], axis=1), copy=False)
+    for stokes in range(len(residual)):
+        likelihood.visit(stokes, beta, partial(store, stokes))
+    return amplitude, residual

@@ -7,8 +7,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import sparse
 
-from ...operators.geometry import ARCMIN
-from ...operators.healpix import pixels_holding
+from ...errors import InputError
+from ...operators.geometry import ARCMIN, Geometry
+from ...operators.healpix import Healpix, pixels_holding
+from ...operators.patch import Patch
 
 
 @dataclass(frozen=True)
@@ -21,6 +23,10 @@ class PatchGrid:
     @property
     def size(self) -> int:
         return self.shape[0] * self.shape[1]
+
+    @property
+    def geometry(self) -> Geometry:
+        return Patch(self.shape, self.pixel_size)
 
     @property
     def is_coarsest(self) -> bool:
@@ -65,6 +71,10 @@ class SphereGrid:
         return float(np.sqrt(4 * np.pi / self.size) / ARCMIN)
 
     @property
+    def geometry(self) -> Geometry:
+        return Healpix(self.nside)
+
+    @property
     def is_coarsest(self) -> bool:
         return self.nside == 1
 
@@ -91,6 +101,18 @@ class SphereGrid:
 
 
 Grid = PatchGrid | SphereGrid
+
+
+def grid_of(geometry: Geometry) -> Grid:
+    """The one place where the index fits ask what kind of map they have."""
+    if isinstance(geometry, Patch):
+        return PatchGrid(geometry.shape, geometry.pixel_size)
+    if isinstance(geometry, Healpix):
+        return SphereGrid(geometry.nside)
+    raise InputError(
+        f"indices are fitted on HEALPix maps and flat patches, not on a {geometry}; fit them on HEALPix copies of the "
+        "bands, and give the result to the SED"
+    )
 
 
 def patch_labels(grid: Grid, degrees: float) -> np.ndarray:

@@ -24,6 +24,12 @@ def _locate(table: np.ndarray, low: float, high: float, beta: float) -> tuple[in
     return cell, (position - cell) * width
 
 
+@_inlined
+def _evaluate(table: np.ndarray, cell: int, x: float, spectrum: np.ndarray) -> None:
+    for b in range(spectrum.size):
+        spectrum[b] = ((table[cell, 0, b] * x + table[cell, 1, b]) * x + table[cell, 2, b]) * x + table[cell, 3, b]
+
+
 @kernel
 def project(
     data: np.ndarray,
@@ -31,6 +37,7 @@ def project(
     columns: np.ndarray,
     tables: np.ndarray,
     spans: np.ndarray,
+    owners: np.ndarray,
     beta: np.ndarray,
     pixels: np.ndarray,
     omitted: int,
@@ -41,7 +48,7 @@ def project(
     """Least squares in each of `pixels`, by modified Gram-Schmidt, without the column `omitted`.
 
     The rows of `vectors[n]` become an orthonormal basis of the whitened columns, then the parts of their
-    β-derivatives that are orthogonal to it, then the whitened residual.
+    β-derivatives that are orthogonal to it, then the whitened residual. Index i multiplies the column `owners[i]`.
     """
     components, bands = columns.shape[1:]
     fitted = tables.shape[0]
@@ -55,13 +62,18 @@ def project(
             vectors[n, rows - 1, b] = weight[p, b] * data[p, b]
             for c in range(components):
                 vectors[n, c, b] = weight[p, b] * columns[own, c, b]
+            for i in range(fitted):
+                vectors[n, components + i, b] = vectors[n, owners[i], b]
         for i in range(fitted):
-            c = components - fitted + i
             cell, x = _locate(tables[i], spans[i, 0], spans[i, 1], beta[p, i])
             for b in range(bands):
                 cubic, square, linear = tables[i, cell, 0, b], tables[i, cell, 1, b], tables[i, cell, 2, b]
-                vectors[n, components + i, b] = vectors[n, c, b] * ((3 * cubic * x + 2 * square) * x + linear)
-                vectors[n, c, b] *= ((cubic * x + square) * x + linear) * x + tables[i, cell, 3, b]
+                factor = ((cubic * x + square) * x + linear) * x + tables[i, cell, 3, b]
+                vectors[n, owners[i], b] *= factor
+                vectors[n, components + i, b] *= (3 * cubic * x + 2 * square) * x + linear
+                for k in range(fitted):
+                    if k != i and owners[k] == owners[i]:
+                        vectors[n, components + k, b] *= factor
         for c in range(components):
             amplitude[n, c] = variance[n, c] = norms[c] = 0.0
             for b in range(bands):
@@ -95,30 +107,44 @@ def project(
 def _energy(forms: np.ndarray, p: int, table: np.ndarray, span: np.ndarray, beta: float, spectrum: np.ndarray) -> float:
     """½χ² of one pixel as a function of one index, less a constant, plus the wall at the bounds.
 
-    With f the spectrum, χ² falls by (f·forms[1])² / (f²·forms[0] − Σ_{k>1} (f·forms[k])²) when its column is fitted.
+    `forms` is (pixels, Stokes, row, bands). With f the spectrum, the χ² of each Stokes parameter falls by
+    (f·row 1)² / (f²·row 0 − Σ_{k>1} (f·row k)²) when its column is fitted.
     """
     cell, x = _locate(table, span[0], span[1], beta)
-    norm = overlap = 0.0
-    for b in range(spectrum.size):
-        f = ((table[cell, 0, b] * x + table[cell, 1, b]) * x + table[cell, 2, b]) * x + table[cell, 3, b]
-        spectrum[b] = f
-        norm += forms[p, 0, b] * f * f
-        overlap += forms[p, 1, b] * f
-    free = norm
-    for k in range(2, forms.shape[1]):
-        shared = 0.0
+    _evaluate(table, cell, x, spectrum)
+    fall = 0.0
+    for s in range(forms.shape[1]):
+        norm = overlap = 0.0
         for b in range(spectrum.size):
-            shared += forms[p, k, b] * spectrum[b]
-        free -= shared * shared
+            norm += forms[p, s, 0, b] * spectrum[b] * spectrum[b]
+            overlap += forms[p, s, 1, b] * spectrum[b]
+        free = norm
+        for k in range(2, forms.shape[2]):
+            shared = 0.0
+            for b in range(spectrum.size):
+                shared += forms[p, s, k, b] * spectrum[b]
+            free -= shared * shared
+        if free > 1e-13 * norm:
+            fall += overlap * overlap / free
     beyond = max(span[0] - beta, beta - span[1], 0.0) / WALL
-    return 0.5 * (beyond * beyond - (overlap * overlap / free if free > 1e-13 * norm else 0.0))
+    return 0.5 * (beyond * beyond - fall)
+
+
+@kernel
+def factors(table: np.ndarray, span: np.ndarray, beta: np.ndarray) -> np.ndarray:
+    """(pixels, bands): the spectrum at each pixel's index."""
+    out = np.empty((beta.size, table.shape[2]))
+    for p in range(beta.size):
+        cell, x = _locate(table, span[0], span[1], beta[p])
+        _evaluate(table, cell, x, out[p])
+    return out
 
 
 @kernel
 def energies(
     forms: np.ndarray, table: np.ndarray, span: np.ndarray, beta: np.ndarray, out: np.ndarray, start: int, stop: int
 ) -> None:
-    spectrum = np.empty(forms.shape[2])
+    spectrum = np.empty(forms.shape[3])
     for p in range(start, stop):
         out[p] = _energy(forms, p, table, span, beta[p], spectrum)
 
@@ -143,7 +169,7 @@ def metropolis(
 
     `starts`, `pixels` and `heights` are the atoms as a CSC matrix. A rejected step is set to zero.
     """
-    spectrum = np.empty(forms.shape[2])
+    spectrum = np.empty(forms.shape[3])
     widest = 0
     for atom in atoms[start:stop]:
         widest = max(widest, starts[atom + 1] - starts[atom])

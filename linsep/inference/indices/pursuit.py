@@ -60,7 +60,9 @@ class _Point:
 
     def model(self, likelihood: Likelihood, damping: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """(s, I) such that a step δ changes each pixel's energy by about −s·δ + ½ δ·Iδ."""
-        beyond, score, information = likelihood.beyond_bounds(self.beta), self.local.score, self.local.information
+        beyond = likelihood.beyond_bounds(self.beta)
+        score = self.local.score
+        information = self.local.information
         # Past a bound χ² is flat. Data that push outwards have no say there; data that pull back count from the bound.
         free = score * beyond <= 0
         own = diagonal(information) + (beyond != 0) / WALL**2 + damping[:, None] / likelihood.spread**2
@@ -78,7 +80,8 @@ def pursue(
 ) -> Pursuit:
     """Minimise E from α = 0, with every level free from the first step."""
     coefficients, penalty, curvature = _first_step(likelihood, start, dictionary)
-    point, damping = _Point.at(likelihood, start + dictionary.synthesize(coefficients)), np.zeros(likelihood.size)
+    point = _Point.at(likelihood, start + dictionary.synthesize(coefficients))
+    damping = np.zeros(likelihood.size)
     informative = likelihood.spare_bands > 0
     for iteration in range(2, MAX_STEPS + 1):
         score, information = point.model(likelihood, damping)
@@ -126,7 +129,7 @@ def _first_step(
     floor = dictionary.peaks[:, None] / likelihood.spread
     penalty = np.maximum(THRESHOLD * np.sqrt(curvature), floor)
     penalty[-1] = floor[-1]  # the constant answers to the data, unless there are next to none
-    score = local.score * ((likelihood.bounds[0] < beta) & (beta < likelihood.bounds[1]))
+    score = local.score * ~likelihood.at_bounds(beta).any(axis=0)
     origin = np.zeros_like(penalty)
     coefficients = _lasso(score, local.information, beta - start, dictionary, origin, penalty, likelihood.spread)
     # Where it is bright the first term would outgrow any belief about the sky, and bias β by 2σ for nothing.
@@ -150,7 +153,9 @@ def _lasso(
     score = score + np.einsum("pik,pk->pi", information, centre)
     # Index by index from here on, so that each has contiguous arrays and a thread of its own.
     rate = (1 / _curvature_bound(information, dictionary, spread)).T.copy()
-    score, information, threshold = score.T.copy(), information.T.copy(), rate * penalty.T
+    score = score.T.copy()
+    information = information.T.copy()
+    threshold = rate * penalty.T
     current, ahead = list(origin.T.copy()), list(origin.T.copy())
 
     def advance(i: int, maps: list[np.ndarray], inertia: float) -> np.ndarray:

@@ -33,9 +33,11 @@ def fit_regions(
     Summing χ², unlike fitting the region's mean spectrum, also works where the emission has zero mean.
     A `tethered` fit has a Gaussian prior, centred on `start` and as wide as the expected spread.
     """
-    count, (low, high) = int(labels.max()) + 1, likelihood.bounds
+    count = int(labels.max()) + 1
+    low, high = likelihood.bounds
     mean_start = region_sums(labels, start, count) / np.maximum(np.bincount(labels, minlength=count), 1)[:, None]
-    pattern, precision = start - mean_start[labels], tethered / likelihood.spread**2
+    pattern = start - mean_start[labels]
+    precision = tethered / likelihood.spread**2
 
     def totals(regions: np.ndarray, values: np.ndarray) -> tuple[np.ndarray, ...]:
         place = np.full(count, -1)
@@ -50,13 +52,16 @@ def fit_regions(
         shift = values - mean_start[regions]
         return chi2 + shift**2 @ precision, score - shift * precision, information + np.diag(precision)
 
-    trial_map, active = start.copy(), np.arange(count)
-    beta, damping = np.clip(mean_start, low, high), np.full(count, 1e-3)
+    trial_map = start.copy()
+    active = np.arange(count)
+    beta = np.clip(mean_start, low, high)
+    damping = np.full(count, 1e-3)
     chi2, score, information = totals(active, beta)
     for iteration in range(MAX_STEPS + 1):
         # An index that is pushed against its bound stays there, and the others move without it.
         free = ~(((beta[active] <= low) & (score[active] < 0)) | ((beta[active] >= high) & (score[active] > 0)))
-        push, curvature = score[active] * free, information[active] * free[:, :, None] * free[:, None, :]
+        push = score[active] * free
+        curvature = information[active] * free[:, :, None] * free[:, None, :]
         diagonal(curvature)[...] *= 1 + damping[active, None]
         step = np.einsum("rik,rk->ri", invert(curvature), push)
         moving = np.einsum("ri,ri->r", step, push) > TOLERANCE
@@ -92,11 +97,10 @@ def unconstrained(likelihood: Likelihood, local: Expansion, labels: np.ndarray) 
     The information grows with the square of the fitted amplitude, which noise alone makes positive. So the
     component must also be detected in the region.
     """
-    count, informative = int(labels.max()) + 1, likelihood.spare_bands > 0
-    pixels = np.bincount(labels, informative, count)[:, None]
-    significance = np.divide(
-        local.amplitude**2, local.variance, where=local.variance > 0, out=np.zeros_like(local.pull)
-    )
-    detected = region_sums(labels, significance, count) > pixels + DETECTION * np.sqrt(2 * pixels)
+    count = int(labels.max()) + 1
+    informative = likelihood.spare_bands > 0
+    amplitudes = np.bincount(labels, np.count_nonzero(likelihood.spare_by_stokes, axis=0), count)[:, None]
+    significance = local.amplitude**2 / np.where(local.variance > 0, local.variance, np.inf)
+    detected = region_sums(labels, significance.sum(axis=0), count) > amplitudes + DETECTION * np.sqrt(2 * amplitudes)
     precise = formal_error(region_sums(labels, local.information, count)) < likelihood.spread
     return ~((detected & precise)[labels] & informative[:, None])

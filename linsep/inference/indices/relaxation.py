@@ -7,6 +7,7 @@ from __future__ import annotations
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 from scipy import sparse
@@ -19,7 +20,9 @@ from .pursuit import Pursuit, pursue
 
 STEP = 2.4  # in σ of an atom given all the others: the best width of a Gaussian random walk
 HYPERPRIOR_RATE = 0.01  # λ has an exponential prior of mean 100
-R_HAT_LIMIT, R_HAT_QUANTILE = 1.2, 0.95
+ON_BOUND = 0.5  # an index sits on a bound if this share of its draws do
+R_HAT_LIMIT = 1.2
+R_HAT_QUANTILE = 0.95
 
 
 def disjoint_classes(atoms: sparse.csc_array) -> list[np.ndarray]:
@@ -43,11 +46,16 @@ class Chain:
     def __init__(
         self, likelihood: Likelihood, levels: list[_Level], peak: Pursuit, beta: np.ndarray, rng: np.random.Generator
     ) -> None:
-        self._likelihood, self._levels, self._rng = likelihood, levels, rng
-        self.beta, self._coefficients, self._penalty = beta.T.copy(), peak.coefficients.T.copy(), peak.penalty.T.copy()
+        self._likelihood = likelihood
+        self._levels = levels
+        self._rng = rng
+        self.beta = beta.T.copy()
+        self._coefficients = peak.coefficients.T.copy()
+        self._penalty = peak.penalty.T.copy()
         self._curvature = peak.curvature.T
         self._stretch_width = np.full((len(self.beta), len(levels)), 0.1)
-        self._forms = np.empty((likelihood.size, likelihood.columns.shape[1] + 1, likelihood.columns.shape[2]))
+        stokes, _, components, bands = likelihood.columns.shape
+        self._forms = np.empty((likelihood.size, stokes, components + 1, bands))
         self._energy = np.empty(likelihood.size)
         self.accepted = self.proposed = 0
 
@@ -77,16 +85,20 @@ class Chain:
     def _condition_on_others(self, i: int) -> None:
         """Project the other components out once, so that χ² at a new β_i costs a few dot products."""
         likelihood = self._likelihood
-        own = likelihood.columns.shape[1] - len(self.beta) + i
-        columns = np.broadcast_to(likelihood.columns[:, own], likelihood.weight.shape)
+        own = likelihood.indices[i].column
+        columns = np.broadcast_to(likelihood.columns[:, :, own], likelihood.weight.shape)
+        for k, index in enumerate(likelihood.indices):
+            if k != i and index.column == own:
+                columns = columns * kernels.factors(index.table, np.array(index.bounds), self.beta[k])
 
-        def store(part: slice, fit: Projection) -> None:
-            column = likelihood.weight[part] * columns[part]
-            self._forms[part, 0] = column**2
-            self._forms[part, 1] = column * fit.residual
-            self._forms[part, 2:] = column[:, None] * np.delete(fit.basis, own, axis=1)
+        def store(stokes: int, part: slice, fit: Projection) -> None:
+            column = likelihood.weight[stokes, part] * columns[stokes, part]
+            self._forms[part, stokes, 0] = column**2
+            self._forms[part, stokes, 1] = column * fit.residual
+            self._forms[part, stokes, 2:] = column[:, None] * np.delete(fit.basis, own, axis=1)
 
-        likelihood.visit(self.beta.T, store, omitted=own)
+        for stokes in range(len(columns)):
+            likelihood.visit(stokes, self.beta.T, partial(store, stokes), omitted=own)
         self._energy = self._energies(i, self.beta[i])
 
     def _move_atoms(self, i: int, level: _Level) -> None:
@@ -123,7 +135,8 @@ class Chain:
             return False
         alpha *= factor
         penalty /= factor
-        self.beta[i], self._energy = beta, energy
+        self.beta[i] = beta
+        self._energy = energy
         return True
 
 
@@ -149,21 +162,22 @@ def relax(
     half = sweeps // 3
     dropped = sweeps - 2 * half
     means, squares = np.zeros((2, 2 * chains, *centre.T.shape))
+    draws_at_bounds = np.zeros((2, *centre.shape), np.int32)
     accepted = proposed = 0
     for number, rng in enumerate(np.random.default_rng(seed).spawn(chains)):
         chain = Chain(likelihood, levels, peak, centre, rng)
         for sweep in range(sweeps):
             chain.sweep(tuning=sweep < dropped)
             if sweep >= dropped:
-                segment, change = (
-                    2 * number + (sweep - dropped) // half,
-                    (np.clip(chain.beta.T, *likelihood.bounds) - centre).T,
-                )
+                segment = 2 * number + (sweep - dropped) // half
+                change = (np.clip(chain.beta.T, *likelihood.bounds) - centre).T
+                draws_at_bounds += likelihood.at_bounds(chain.beta.T)
                 means[segment] += change / half
                 squares[segment] += change**2 / half
             if progress:
                 progress(number * sweeps + sweep + 1, chains * sweeps)
-        accepted, proposed = accepted + chain.accepted, proposed + chain.proposed
+        accepted += chain.accepted
+        proposed += chain.proposed
 
     within = np.maximum((squares - means**2).mean(axis=0), 1e-30)
     variance = within + means.var(axis=0, ddof=1)
@@ -171,4 +185,5 @@ def relax(
     informative = r_hat[likelihood.spare_bands > 0]
     converged = bool(np.all(np.quantile(informative, R_HAT_QUANTILE, axis=0) < R_HAT_LIMIT))
     beta = np.clip(centre + means.mean(axis=0).T, *likelihood.bounds)
-    return Estimate(beta, chains * sweeps, converged, np.sqrt(variance).T, r_hat, accepted / proposed)
+    at_bounds = draws_at_bounds > ON_BOUND * 2 * half * chains
+    return Estimate(beta, chains * sweeps, converged, np.sqrt(variance).T, r_hat, accepted / proposed, at_bounds)

@@ -1,4 +1,4 @@
-"""The bands' intensity on one grid with one beam, which a fit pixel by pixel needs.
+"""The bands on one grid with one beam, which a fit pixel by pixel needs.
 
 Bands that already share both are used as they are. Otherwise each is smoothed to the widest beam and sampled on
 pixels up to half as wide as that beam.
@@ -6,18 +6,17 @@ pixels up to half as wide as that beam.
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import numpy as np
 
 from ...operators.geometry import ARCMIN, Geometry
-from ...operators.healpix import Healpix
 from ...operators.patch import Patch
 from ...operators.templates import MarginalisedNoise
 from ...system import Observation
 from ..pyramid import Pyramid
-from .grids import Grid, PatchGrid, SphereGrid, halvings
+from .grids import Grid, grid_of, halvings
 from .offsets import Nuisance
 
 NEGLIGIBLE = 1e-4  # the common beam ends where it falls below this
@@ -28,7 +27,7 @@ PIXELS_PER_BEAM = 2
 
 @dataclass(frozen=True)
 class CommonBands:
-    """Arrays are (pixels, bands).
+    """Arrays are (Stokes, pixels, bands).
 
     Attributes:
         weight: 1/σ, divided by √`overcount`.
@@ -45,35 +44,28 @@ class CommonBands:
     overcount: float = 1.0
 
 
-def grid_of(geometry: Geometry) -> Grid:
-    if isinstance(geometry, Patch):
-        return PatchGrid(geometry.shape, geometry.pixel_size)
-    return SphereGrid.of_size(geometry.shape[0])
-
-
 class CommonResolution:
     """Chooses the grid and the beam of the fit. `fwhm` asks for a beam at least that wide, in arcmin."""
 
-    def __init__(self, observations: Sequence[Observation], fwhm: float | None) -> None:
+    def __init__(self, observations: Sequence[Observation], fwhm: float | None, stokes: str = "I") -> None:
         self._observations = observations
+        self._stokes = stokes
         self._geometry = geometry = min((band.geometry for band in observations), key=lambda grid: grid.lmax)
+        self.grid = native = grid_of(geometry)
         ends = [np.shape(band.band.beam)[-1] - 1 for band in observations if band.band.beam is not None]
         lmax = min([geometry.lmax, *ends])
         self._ell = ell = geometry.modes(lmax).ell
-        self._beams = np.array([band.transfer(lmax)[:, 0] for band in observations])
-        self.grid = native = grid_of(geometry)
+        self._beams = [_beams_by_stokes(band, lmax, stokes) for band in observations]
         same_grid = all(band.geometry.shape == geometry.shape for band in observations)
-        widest = np.maximum(self._beams.min(axis=0), 0)
+        every_beam = [beam for beams in self._beams for beam in beams.values()]
+        widest = np.maximum(np.min(every_beam, axis=0), 0)
         natural = _half_width(widest, ell)
-        alike = same_grid and np.allclose(self._beams, self._beams[0], rtol=0, atol=1e-6)
+        by_stokes = ([beams[name] for beams in self._beams if name in beams] for name in stokes)
+        alike = same_grid and all(np.allclose(beams, beams[0], rtol=0, atol=1e-6) for beams in by_stokes)
         self._needed = not alike or (fwhm or 0) > max(natural, native.pixel_size)
         if self._needed:
-            for band, beam in zip(observations, self._beams, strict=True):
-                if beam[0] <= beam.max() / 2:
-                    raise band.band.error(
-                        f"its beam is {beam[0]:.3g} at l = 0, and bands can only be brought to a common resolution if "
-                        "their beams keep the large scales; if the lowest l were left blank, set them to 1"
-                    )
+            for band, beams in zip(observations, self._beams, strict=True):
+                _check_large_scales(band, beams.values())
             width = max(natural, fwhm or 0, NARROWEST * native.pixel_size)
             self.grid = native.coarser(max(1, int(width / PIXELS_PER_BEAM / native.pixel_size + 0.1)))
             # Even the widest band is smoothed by a pixel of the fit, or sampling it would alias its white noise.
@@ -85,75 +77,131 @@ class CommonResolution:
             self._sampling = self.grid.interpolation(native)
 
     def bands(self) -> CommonBands:
-        data, weight = np.empty((2, self.grid.size, len(self._observations)))
-        overcount, templates = 1.0, []
+        data, weight = np.zeros((2, len(self._stokes), self.grid.size, len(self._observations)))
+        overcount = 1.0
+        templates = []
         for number, band in enumerate(self._observations):
-            noise, vectors = band.noise, [band.data()]
-            if isinstance(noise, MarginalisedNoise):
-                # This first guess at the offsets only has to be the same whatever offsets the band came with.
-                vectors = [noise.remove(vectors[0]), *noise.templates.fixed]
-            inverse_variance = band.geometry.to_map(noise.weights[0]).astype(float)
-            maps = [band.geometry.to_map(vector[: band.geometry.pixels.size]) for vector in vectors]
-            if self._needed:
-                maps, inverse_variance, repeats = self._smoothed(number, maps, inverse_variance)
-                overcount = max(overcount, repeats)
-            data[:, number], weight[:, number] = maps[0].ravel(), np.sqrt(inverse_variance).ravel()
-            templates.append([values.ravel() for values in maps[1:]])
+            maps, weights = _whole_maps(band)
+            on_grid = np.zeros((len(maps), len(self._stokes), self.grid.size))
+            for group in ("I", "QU"):
+                if group not in self._stokes or group not in band.stokes:
+                    continue
+                source, goal = (slice(s.index(group), s.index(group) + len(group)) for s in (band.stokes, self._stokes))
+                values, inverse_variance = maps[:, source], weights[source]
+                if not inverse_variance.any():
+                    continue
+                if self._needed:
+                    values, inverse_variance, repeats = self._smoothed(number, group, values, inverse_variance)
+                    overcount = max(overcount, repeats)
+                on_grid[:, goal] = values.reshape(len(maps), len(group), -1)
+                weight[goal, :, number] = np.sqrt(inverse_variance).reshape(len(group), -1)
+            data[:, :, number] = on_grid[0]
+            templates.append(list(on_grid[1:].copy()))
         weight /= np.sqrt(overcount)
         fwhm = _half_width(self._target, self._ell) if self._needed else None
         return CommonBands(self.grid, data, weight, self._nuisance(templates), fwhm, overcount)
 
     def _smoothed(
-        self, number: int, maps: list[np.ndarray], inverse_variance: np.ndarray
-    ) -> tuple[list[np.ndarray], np.ndarray, float]:
-        """One band's maps and their weight on the grid of the fit, and how often a sum over that grid counts them."""
-        source, modes = self._observations[number].geometry, self._geometry.modes(self._lmax)
-        target, beam = self._target[: modes.degrees], self._beams[number, : modes.degrees]
-        transfer = np.divide(target, beam, out=np.zeros_like(target), where=target > 0)
-        own_synthesis, synthesis = source.synthesis(self._lmax), self._geometry.synthesis(self._lmax)
+        self, number: int, stokes: str, maps: np.ndarray, inverse_variance: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray, float]:
+        """One band's I, or its Q and U, and their weight on the grid of the fit; and how often that grid counts them.
 
-        def sampled(coefficients: np.ndarray, table: np.ndarray) -> np.ndarray:
-            return self._sampling @ self._geometry.to_map(synthesis.apply(table[modes.degree] * coefficients)).ravel()
+        `maps` is (data and templates, Stokes, *shape), and `inverse_variance` is (Stokes, *shape).
+        """
+        source = self._observations[number].geometry
+        modes = self._geometry.modes(self._lmax)
+        target = self._target[: modes.degrees]
+        beams = np.array([self._beams[number][name][: modes.degrees] for name in stokes])
+        transfers = np.divide(target, beams, out=np.zeros_like(beams), where=target > 0)
+        transfer = transfers.mean(axis=0)
 
-        def extended(values: np.ndarray) -> np.ndarray:
-            return source.to_vector(values, "symmetric") if isinstance(source, Patch) else source.to_vector(values)
+        def filtered(coefficients: np.ndarray, tables: np.ndarray, geometry: Geometry, stokes: str) -> np.ndarray:
+            vector = geometry.synthesis(self._lmax, stokes).apply(tables[:, modes.degree].ravel() * coefficients)
+            return np.array([geometry.to_map(row) for row in vector.reshape(len(stokes), -1)])
+
+        def sampled(coefficients: np.ndarray, tables: np.ndarray, stokes: str) -> np.ndarray:
+            return np.array(
+                [self._sampling @ row.ravel() for row in filtered(coefficients, tables, self._geometry, stokes)]
+            )
 
         def averaged(vector: np.ndarray, table: np.ndarray) -> np.ndarray:
-            return sampled(source.pixel_area * own_synthesis.apply_adjoint(vector), table / table[0])
+            coefficients = source.pixel_area * source.synthesis(self._lmax).apply_adjoint(vector)
+            return sampled(coefficients, table[None] / table[0], "I")[0]
 
         # Holes are filled before smoothing, so that what leaks from them is the error of the filling and not the sky.
-        seen = inverse_variance > 0
+        seen = np.all(inverse_variance > 0, axis=0)
         pyramid = Pyramid(source.shape, len(halvings(grid_of(source))), seen)
-        coefficients = [source.analyse(extended(pyramid.fill(values)), self._lmax) for values in maps]
+        filled = (np.concatenate([_extended(source, pyramid.fill(row)) for row in rows]) for rows in maps)
+        coefficients = [source.analyse(vector, self._lmax, stokes) for vector in filled]
 
         # The noise variance is averaged under the squared kernel, which for a Gaussian is √2 times narrower.
-        variance = np.divide(1, inverse_variance, out=np.zeros(seen.shape), where=seen)
-        least, gain = variance[seen].min(), np.sum(modes.multiplicity * transfer**2) / source.pixels.whole_size
-        variance[~seen] = np.median(variance[seen])
-        noise = gain * (least + np.maximum(averaged(extended(variance - least), np.sqrt(transfer)), 0))
+        gain = np.sum(modes.multiplicity * transfer**2) / source.pixels.whole_size
+        noise = []
+        for weights in inverse_variance:
+            variance = np.divide(1, weights, out=np.zeros(seen.shape), where=seen)
+            least = variance[seen].min()
+            variance[~seen] = np.median(variance[seen])
+            noise.append(gain * (least + np.maximum(averaged(_extended(source, variance - least), transfer**0.5), 0)))
 
         # The filling is wrong by about as much as the smoothing changes the observed pixels nearby.
         hidden = np.abs(averaged(1 - source.to_vector(seen * 1.0), transfer))
-        blurred = source.to_map(own_synthesis.apply((transfer / transfer[0])[modes.degree] * coefficients[0]))
-        contrast = np.abs(averaged(source.to_vector(seen * (maps[0] - blurred) ** 2), transfer))
+        blurred = filtered(coefficients[0], transfers / transfer[0], source, stokes)
+        contrast = np.abs(averaged(source.to_vector(seen * np.mean((maps[0] - blurred) ** 2, axis=0)), transfer))
         leak = (hidden * transfer[0]) ** 2 * contrast / (1 - np.minimum(hidden, MOST_HIDDEN))
 
         repeats = transfer[0] ** 2 * self.grid.size / seen.size / gain
-        return [sampled(values, transfer) for values in coefficients], (hidden < MOST_HIDDEN) / (noise + leak), repeats
+        smoothed = np.array([sampled(values, transfers, stokes) for values in coefficients])
+        return smoothed, (hidden < MOST_HIDDEN) / (np.array(noise) + leak), repeats
 
     def _nuisance(self, templates: list[list[np.ndarray]]) -> Nuisance | None:
         """Smoothing leaves a monopole and a dipole what they are, so they are drawn on the grid of the fit."""
-        counts = [len(band.template_names) - len(own) for band, own in zip(self._observations, templates, strict=True)]
+        counts = np.array([len(o.template_names) - len(t) for o, t in zip(self._observations, templates, strict=True)])
+        counts *= "I" in self._stokes
         levels: list[np.ndarray] = []
-        if any(counts):
-            grid = self.grid
-            geometry = Healpix(grid.nside) if isinstance(grid, SphereGrid) else Patch(grid.shape, grid.pixel_size)
-            draw = geometry.zero_levels(dipole=True)
-            levels = [draw.apply(unit) for unit in np.eye(draw.domain.size)[: max(counts)]]
+        if counts.any():
+            draw = self.grid.geometry.zero_levels(dipole=True)
+            levels = [draw.apply(unit)[None] for unit in np.eye(draw.domain.size)[: counts.max()]]
         by_band = [levels[:count] + own for count, own in zip(counts, templates, strict=True)]
+        sizes = np.array([len(own) for own in by_band])
         maps = [values for own in by_band for values in own]
-        bands = np.repeat(np.arange(len(by_band)), [len(own) for own in by_band])
-        return Nuisance(maps, bands, levels[: min(counts)]) if maps else None
+        has_intensity = np.array(["I" in band.stokes for band in self._observations])
+        shared = np.arange(counts[has_intensity].min() if counts.any() else 0)
+        shared_levels = np.where(has_intensity, shared[:, None] + np.cumsum(sizes) - sizes, -1)
+        return Nuisance(maps, np.repeat(np.arange(len(sizes)), sizes), shared_levels) if maps else None
+
+
+def _beams_by_stokes(band: Observation, lmax: int, stokes: str) -> dict[str, np.ndarray]:
+    """The beam of T under "I", of E under "Q" and of B under "U". Those of E and B are continued below l = 2."""
+    beams = dict(zip(band.stokes, band.transfer(lmax).T.copy(), strict=True))
+    for name in set(beams) - {"I"}:
+        beams[name][:2] = beams[name][2]
+    return {name: beam for name, beam in beams.items() if name in stokes}
+
+
+def _check_large_scales(band: Observation, beams: Iterable[np.ndarray]) -> None:
+    for beam in beams:
+        if beam[0] <= beam.max() / 2:
+            raise band.band.error(
+                f"its beam is {beam[0]:.3g} at l = 0, and bands can only be brought to a common resolution if "
+                "their beams keep the large scales; if the lowest l were left blank, set them to 1"
+            )
+
+
+def _whole_maps(band: Observation) -> tuple[np.ndarray, np.ndarray]:
+    """The band's data and then its templates, as (map, Stokes, *shape), and its weights, as (Stokes, *shape)."""
+    noise = band.noise
+    vectors = [band.data()]
+    if isinstance(noise, MarginalisedNoise):
+        # This first guess at the offsets only has to be the same whatever offsets the band came with.
+        vectors = [noise.remove(vectors[0]), *noise.templates.fixed]
+    rows = np.array([*vectors, noise.weights.ravel()]).reshape(len(vectors) + 1, len(band.stokes), -1)
+    maps = np.array([[band.geometry.to_map(row) for row in stack] for stack in rows])
+    return maps[:-1], maps[-1]
+
+
+def _extended(geometry: Geometry, values: np.ndarray) -> np.ndarray:
+    """A map as a vector, mirrored into any margin."""
+    return geometry.to_vector(values, "symmetric") if isinstance(geometry, Patch) else geometry.to_vector(values)
 
 
 def _half_width(transfer: np.ndarray, ell: np.ndarray) -> float:
