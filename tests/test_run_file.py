@@ -10,7 +10,7 @@ import pytest
 from runs import LMAX, NSIDE, linsep, power_law, save, sphere_run
 
 import linsep as ls
-from linsep.io import assemble, schema
+from linsep.io import assemble, entries, schema
 from linsep.io.bands import read_band
 from linsep.io.fits_output import write_alm
 from linsep.io.runfile import read_run_file
@@ -83,7 +83,8 @@ def test_band_keys_are_those_of_the_reader():
 
 def test_every_key_is_in_the_manual():
     page = (Path(__file__).parents[1] / "docs" / "run-file.md").read_text(encoding="utf-8")
-    sections = [kind for kind in vars(schema).values() if isinstance(kind, type) and issubclass(kind, Section)]
+    defined = (vars(schema) | vars(entries)).values()
+    sections = [kind for kind in defined if isinstance(kind, type) and issubclass(kind, Section)]
     assert [key for section in sections for key in section.model_fields if not re.search(rf"[`\[]{key}\b", page)] == []
 
 

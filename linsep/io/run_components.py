@@ -13,6 +13,7 @@ from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLaw
 from ..model.units import amplitude_per_unit, parse_unit
 from . import schema
 from .alm import read_alm
+from .entries import MapFile, PowerLawSpectrum
 from .files import naming
 from .instrument import read_beam
 from .runfile import RunFile
@@ -88,7 +89,7 @@ def _sed(run: RunFile, kind: str | list[float], section: schema.SEDSection, band
     for key, value in given.items():
         if key == "table":
             given[key] = run.file_options(value)
-        elif isinstance(value, str | schema.MapFile):
+        elif isinstance(value, str | MapFile):
             given[key] = _source(run, value, bands).read()
     return make_sed(kind, given)
 
@@ -121,7 +122,7 @@ def _finest_multipole(bands: Sequence[Band]) -> int:
 def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool, pivot: float | None = None) -> np.ndarray:
     if is_word(entry, "lcdm"):
         return lcdm(polarized=polarized)
-    if not isinstance(entry, schema.PowerLawSpectrum):
+    if not isinstance(entry, PowerLawSpectrum):
         options = run.file_options(entry)
         return read_spectrum(options.pop("file"), polarized=polarized, pivot=pivot, **options)
     ell = np.maximum(np.arange(lmax + 1), 1)  # the power law has no value at l = 0, which takes the dipole's

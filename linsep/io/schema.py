@@ -4,17 +4,28 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import AfterValidator, BeforeValidator, Discriminator, Field, Tag, model_validator
 
-from ..model.band_checks import WIDEST_BEAM
+from .entries import (
+    Angle,
+    Beam,
+    Convention,
+    Map,
+    Noise,
+    NumberOrMap,
+    Numbers,
+    Passbands,
+    SEDTable,
+    Spectrum,
+    Stokes,
+    Width,
+)
 from .sections import (
     LOWER,
-    UPPER,
     Columns,
     Count,
     Label,
     NotNegative,
     Number,
     NumberList,
-    OneNumber,
     Positive,
     Section,
     Text,
@@ -22,95 +33,8 @@ from .sections import (
     form,
     nearest,
     one_or_list,
-    spelt,
 )
 from .seds import SEDS, sed_called
-
-Width = Annotated[NotNegative, Field(le=WIDEST_BEAM)]
-Angle = Annotated[Positive, Field(le=WIDEST_BEAM)]
-Stokes = Annotated[Literal["I", "QU", "IQU"], UPPER]
-Convention = Annotated[Literal["COSMO", "IAU"], UPPER]
-
-
-class MapFile(Section):
-    """A map in a file. Under a band, `file` defaults to the band's own."""
-
-    file: Text | None = None
-    column: Columns | None = None
-    hdu: Label | None = None
-    ordering: Text | None = None
-    unit: Text | None = None
-    coordinates: Text | None = None
-    convention: Convention | None = None
-    ignore_wcs: bool = False
-
-
-class TableFile(Section):
-    file: Text
-    column: Columns | None = None
-    hdu: Label | None = None
-
-
-class BeamFile(TableFile):
-    first_multipole: Whole | None = None
-
-
-class BandpassFile(TableFile):
-    unit: Text | None = None
-
-
-class SEDFile(BandpassFile):
-    frequency_unit: Text | None = None
-
-
-class SpectrumFile(BeamFile):
-    quantity: Annotated[Literal["Dl", "Cl"], spelt(str.capitalize)] | None = None
-    unit: Text | None = None
-
-
-class PowerLawSpectrum(Section):
-    """C_l ∝ l^slope, with D_l = `amplitude` at l = `at`. `ee` and `bb` are the same amplitude for E and B."""
-
-    amplitude: Positive
-    slope: Annotated[Number, Field(ge=-8, le=4)] = -2.7
-    at: Count = 80
-    ee: NotNegative | None = None
-    bb: NotNegative | None = None
-
-
-def _name_or_table(value: Any) -> str:
-    return "<name>" if isinstance(value, str) else "<table>"
-
-
-def _noise_form(value: Any) -> str:
-    return "<columns>" if isinstance(value, list) and all(form(name) == "<other>" for name in value) else form(value)
-
-
-def _spectrum_form(value: Any) -> str:
-    if isinstance(value, dict):
-        return "<table>" if value.keys() & SpectrumFile.model_fields.keys() or nearest("file", value) else "<power law>"
-    return "<power law>" if isinstance(value, PowerLawSpectrum) else _name_or_table(value)
-
-
-_Name = Annotated[Text, Tag("<name>")]
-Map = Annotated[_Name | Annotated[MapFile, Tag("<table>")], Discriminator(_name_or_table)]
-Beam = Annotated[_Name | Annotated[BeamFile, Tag("<table>")], Discriminator(_name_or_table)]
-Passband = Annotated[_Name | Annotated[BandpassFile, Tag("<table>")], Discriminator(_name_or_table)]
-Passbands = Annotated[
-    Annotated[Passband, Tag("<one>")] | Annotated[list[Passband], Tag("<list>")], Discriminator(one_or_list)
-]
-Spectrum = Annotated[
-    _Name | Annotated[SpectrumFile, Tag("<table>")] | Annotated[PowerLawSpectrum, Tag("<power law>")],
-    Discriminator(_spectrum_form),
-]
-Noise = Annotated[
-    OneNumber | NumberList | Annotated[list[Text], Tag("<columns>")] | Annotated[Map, Tag("<other>")],
-    Discriminator(_noise_form),
-]
-NumberOrMap = Annotated[
-    OneNumber | Annotated[Map, Tag("<other>")], Discriminator(lambda value: form(value).replace("list", "number"))
-]
-Numbers = Annotated[OneNumber | NumberList, Discriminator(lambda value: form(value).replace("other", "number"))]
 
 
 class BandSection(Section):
@@ -191,7 +115,7 @@ class SEDSection(Section):
     peak: NumberOrMap | None = None
     width: NumberOrMap | None = None
     ratios: list[tuple[Positive, Number]] | None = None
-    table: Annotated[_Name | Annotated[SEDFile, Tag("<table>")], Discriminator(_name_or_table)] | None = None
+    table: SEDTable | None = None
     pivot: Positive | None = None
 
 
@@ -249,6 +173,8 @@ class SolveSection(Section):
     padding: Whole | None = None
     threads: Annotated[Count, Field(le=4096)] | None = None
     groups: Count = 1
+    device: Text = "cpu"
+    unknowns: Annotated[Literal["auto", "harmonic", "pixel"], LOWER] = "auto"
     memory_limit: Positive | None = None
     seed: Whole = 0
     checkpoint: bool = True
@@ -296,6 +222,7 @@ class IndicesSection(Section):
     heading = "under [indices]"
 
     fit: list[Text] | None = None
+    stokes: Stokes | None = None
     method: Annotated[Literal["global", "patches", "pixel", "pyramid", "sparse", "relaxation"], LOWER] = "sparse"
     bounds: dict[str, tuple[Number, Number]] = Field(default_factory=dict)
     spread: dict[str, Positive] = Field(default_factory=dict)
@@ -303,6 +230,17 @@ class IndicesSection(Section):
     fwhm: Angle | None = None
     sweeps: Count | None = None
     chains: Count | None = None
+
+
+class SpectraSection(Section):
+    """What `linsep spectra` estimates."""
+
+    heading = "under [spectra]"
+
+    edges: dict[Text, Annotated[list[Whole], Field(min_length=2)]] = Field(default_factory=dict)
+    probes: Count | None = None
+    fit_r: bool = False
+    lensing: NotNegative | None = None
 
 
 def _by_name(entries: Any) -> Any:
@@ -329,3 +267,4 @@ class Settings(Section):
     sample: SampleSection = SampleSection()
     evidence: EvidenceSection = EvidenceSection()
     indices: IndicesSection = IndicesSection()
+    spectra: SpectraSection = SpectraSection()
