@@ -13,7 +13,7 @@ import numpy as np
 from ...operators.healpix import Healpix, pixels_holding
 from ...operators.small_matrices import scaled_inverse
 from ...system import System
-from .basis import Basis
+from .basis import Basis, basis_of
 
 SAMPLED_PIXELS = 4096
 MOST_PATTERNS = 8  # of which bands observe a pixel
@@ -139,3 +139,11 @@ class LocalModel:
             np.append(gamma, np.maximum(data - absorbed, 1)),
             information,
         )
+
+
+def whole_sky_inverse_covariance(system: System, weights: np.ndarray) -> np.ndarray:
+    """The table (degree, field, field) of AᵀΣ⁻¹A on a whole sky whose rows have these `weights` per steradian."""
+    basis = basis_of(system)
+    root = basis.root(system)
+    determined = LocalModel.of(system, basis, Regions(np.ones(1), weights[None])).determined
+    return (root.mT @ determined @ root)[basis.cell]
