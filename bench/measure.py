@@ -50,5 +50,5 @@ def warm_up(polarized: bool = False) -> None:
     """Get imports and compilation out of the way."""
     from linsep.simulate import planck_like
 
-    sky = planck_like(16, polarized=polarized)
+    sky = planck_like(64, polarized=polarized)
     ls.Problem(sky.bands, sky.components).solve()

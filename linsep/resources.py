@@ -1,15 +1,17 @@
-"""What a solve will cost, before it starts."""
+"""What a job will cost, before it starts."""
 
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cache
 
 import numpy as np
 
+from .errors import InputError
 from .operators.healpix import Healpix
 from .operators.memory import GIB, available_memory, require_memory
 from .operators.patch import Patch
 from .operators.threads import thread_count
+from .posterior import LARGEST_BATCH, Posterior
 from .preconditioners.harmonic.direct import suits_direct
 from .system import HarmonicSystem, System
 
@@ -24,7 +26,7 @@ PRECONDITIONER_SHARE = 0.6  # of the time of K
 
 @dataclass(frozen=True)
 class Resources:
-    """For this rank: the memory that a solve will add to what the inputs hold, and its rough wall time."""
+    """For this rank: the memory that a job will add to what the inputs hold, and its rough wall time."""
 
     memory_bytes: int
     available_bytes: int
@@ -35,17 +37,88 @@ class Resources:
         return f"about {self.memory_bytes / GIB:.2g} GiB of {self.available_bytes / GIB:.3g} free, and {duration}"
 
 
+@dataclass(frozen=True)
+class Work:
+    """One kind of job, in units of the solve for the mean.
+
+    Attributes:
+        subject: What a refusal calls it.
+        solves: Its time, in solves that go one at a time.
+        in_step: The most solves that it runs together, if the batch allows.
+        vectors, maps: What it holds besides: vectors of the unknowns, and maps of the finest band.
+    """
+
+    subject: str
+    solves: float
+    in_step: int = 1
+    vectors: float = 0
+    maps: float = 0
+
+
+# Measured on the demo's sky at nside 64 to 256.
+SOLVE = Work("the solve", 1)
+VERDICT = Work("the verdict", 0.35, vectors=2, maps=2)
+LEARNING = Work("the evidence fit", 5, in_step=4, vectors=12)
+LOG_EVIDENCE = Work("ln Z", 10, in_step=8, vectors=6)
+SPECTRA = Work("the estimate of spectra", 30, in_step=LARGEST_BATCH, vectors=6)
+INDEX_FIT = Work("the index fit", 5, vectors=2, maps=60)
+TIME_IN_STEP = 0.4  # of a solve that shares its transforms with many, over that of one alone
+
+
+def drawing(count: int) -> Work:
+    return Work("drawing", count * TIME_IN_STEP, in_step=count, vectors=3, maps=4)
+
+
+def solving_many(count: int) -> Work:
+    return Work("a batch of solves", count * TIME_IN_STEP, in_step=count)
+
+
+def work_called(name: str, count: int = 1) -> Work:
+    """The work of the `Problem` method `name`, for `count` draws or data sets."""
+    kinds = {
+        "solve": SOLVE,
+        "sample": replace(drawing(count), solves=1 + drawing(count).solves),
+        "solve_many": solving_many(count),
+        "maximize_evidence": LEARNING,
+        "log_evidence": LOG_EVIDENCE,
+        "estimate_spectra": SPECTRA,
+        "fit_indices": INDEX_FIT,
+    }
+    if name not in kinds:
+        raise InputError(f"there is no estimate for {name!r}, only for {', '.join(kinds)}")
+    return kinds[name]
+
+
+def estimate(posterior: Posterior, work: Work = SOLVE) -> Resources:
+    system = posterior.system
+    iterations = ITERATIONS_MASKED if _hidden_share(system) > 0 else ITERATIONS_FULL_SKY
+    per_pass = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
+    sharing = system.space.ranks.size * min(posterior.groups.across.size, work.in_step)
+    seconds = work.solves * iterations * (1 + PRECONDITIONER_SHARE) * per_pass / sharing
+    return Resources(_memory_of(posterior, work), available_memory(), seconds)
+
+
+def require_room(posterior: Posterior, work: Work, limit: float | None) -> None:
+    """Refuse `work` that would not fit. `limit` is in bytes per rank, and by default is the memory that is free."""
+    if not (posterior.is_set_up and work is SOLVE):
+        remedy = "lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
+        require_memory(_memory_of(posterior, work), work.subject, remedy, posterior.system.space.ranks, limit)
+
+
 def estimate_resources(system: System) -> Resources:
-    masked = _hidden_share(system) > 0
-    seconds = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
-    seconds *= (1 + PRECONDITIONER_SHARE) * (ITERATIONS_MASKED if masked else ITERATIONS_FULL_SKY)
-    return Resources(_memory(system), available_memory(system.space.ranks), seconds / system.space.ranks.size)
+    return estimate(Posterior(system, [], None))
 
 
 def refuse_if_too_large(system: System, limit: float | None) -> None:
-    """`limit` is in bytes per rank. By default it is the memory that is free."""
-    remedy = "lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
-    require_memory(_memory(system), "the solve", remedy, system.space.ranks, limit)
+    require_room(Posterior(system, [], None), SOLVE, limit)
+
+
+def _memory_of(posterior: Posterior, work: Work) -> int:
+    system = posterior.system
+    further_solves = min(work.in_step, posterior.batch_size) - 1
+    vectors = (work.vectors + further_solves * SOLVER_VECTORS) * system.space.size
+    vectors += further_solves * system.band_space.size
+    return _memory(system) + int(8 * (vectors + work.maps * system.geometry.pixels.size))
 
 
 def _hidden_share(system: System) -> float:

@@ -1,6 +1,5 @@
 """How much memory this process may still take, and the refusal of work that needs more."""
 
-import platform
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,7 +7,7 @@ from pathlib import Path
 import psutil
 
 from ..errors import InputError
-from .ranks import ALONE, Ranks
+from .ranks import ALONE, Ranks, ranks_on_node
 
 GIB = 2**30
 MEMBERSHIP = Path("/proc/self/cgroup")
@@ -31,14 +30,10 @@ _VERSION_1 = _Controller(
 )
 
 
-def available_memory(ranks: Ranks = ALONE) -> int:
-    """This rank's share, in bytes, of what is free on its node and within the limit of a container or batch job.
-
-    It is collective over `ranks`, which should be all that will allocate at the same time.
-    """
+def available_memory() -> int:
+    """This rank's share, in bytes, of what is free on its node and within the limit of a container or batch job."""
     free = min([psutil.virtual_memory().available, *_room_in_control_groups()])
-    node = platform.node()
-    return max(free, 0) // ranks.collect(node).count(node)
+    return max(free, 0) // ranks_on_node()
 
 
 def require_memory(needed: float, what: str, remedy: str, ranks: Ranks = ALONE, limit: float | None = None) -> None:
@@ -49,7 +44,7 @@ def require_memory(needed: float, what: str, remedy: str, ranks: Ranks = ALONE, 
         remedy: What the user can do, such as "lower `padding`".
         limit: Bytes per rank, in place of what is free.
     """
-    available = available_memory(ranks) if limit is None else limit
+    available = available_memory() if limit is None else limit
     if ranks.max(needed > available):
         raise InputError(
             f"{what} needs about {needed / GIB:.3g} GiB more memory per process, but {available / GIB:.3g} GiB is "

@@ -10,6 +10,7 @@ from __future__ import annotations
 import atexit
 import os
 import pickle
+import platform
 import sys
 import time
 from collections.abc import Iterator, Sequence
@@ -46,7 +47,9 @@ class Ranks:
             return ALONE
         if comm.Get_attr(_attribute()) is None:
             _abort_on_uncaught_errors()
-            comm.Set_attr(_attribute(), _adopt(comm.Dup()))
+            ranks = _adopt(comm.Dup())
+            comm.Set_attr(_attribute(), ranks)
+            _job.on_node = max(_job.on_node, ranks.collect(platform.node()).count(platform.node()))
         return comm.Get_attr(_attribute())
 
     def __reduce__(self) -> str | tuple[Any, ...]:
@@ -199,6 +202,7 @@ class _Job:
     memberships: list[Ranks] = field(default_factory=list)
     unanswered: list[Any] = field(default_factory=list)
     aborting: bool = False
+    on_node: int = 1
 
     def leave(self) -> None:
         """Answer one last roll call, so that a rank that still expects this one raises an error."""
@@ -210,6 +214,11 @@ class _Job:
 
 
 _job = _Job()
+
+
+def ranks_on_node() -> int:
+    """How many ranks of the communicators met so far, whatever their groups, share this one's memory."""
+    return _job.on_node
 
 
 def _adopt(comm: Any) -> Ranks:

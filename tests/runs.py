@@ -11,6 +11,7 @@ from typer.testing import CliRunner
 import linsep as ls
 from linsep.cli.app import app
 from linsep.model.lcdm import lcdm
+from linsep.report import pictures
 from linsep.simulate import draw_sky
 
 NSIDE, LMAX = 8, 12
@@ -98,6 +99,7 @@ def contents(folder):
 
 def skip_figures(monkeypatch):
     """Drawing takes most of a small run's time. The captions still reach the page."""
-    for name in ("map_figure", "spectrum_figure", "convergence_figure"):
+    for name in ("spectrum_figure", "convergence_figure", "residual_figure"):
         monkeypatch.setattr(f"linsep.report.plots.{name}", lambda *arguments, **options: None)
-    monkeypatch.setattr("linsep.report.page.Section.show", lambda self, text, figure: self.figures.append((text, "")))
+    for name in ("of_map", "of_figure"):
+        monkeypatch.setattr(pictures, name, lambda caption, *arguments, **options: pictures.Picture(caption, ""))

@@ -5,6 +5,7 @@ import os
 import re
 import subprocess
 import sys
+import tomllib
 from html import escape
 from pathlib import Path
 
@@ -13,7 +14,7 @@ import numpy as np
 import pytest
 from astropy.io import fits
 from astropy.wcs import WCS
-from runs import LMAX, contents, dust_sed, linsep, patch_run, save, skip_figures, sphere_run, summary
+from runs import LMAX, RMS, contents, dust_sed, linsep, patch_run, save, skip_figures, sphere_run, summary
 
 import linsep as ls
 from linsep.cli.terminal import Task
@@ -101,17 +102,18 @@ def test_a_patch_keeps_its_place_on_the_sky(tmp_path, no_figures, method):
     assert ("pixels are undetermined" in output) == (method == "svd")
 
 
-def test_patches_that_lie_apart_or_are_used_twice_are_warned_of(tmp_path, no_figures):
+def test_patches_that_lie_apart_or_are_used_twice_are_refused_unless_the_user_insists(tmp_path, no_figures):
     _, settings = patch_run(tmp_path)
-    assert "Warning" not in linsep("check", save(tmp_path, settings)).replace("Warning: band", "")
     image, header = fits.getdata(tmp_path / "low.fits", header=True)
     header["CRVAL2"] += 0.3
     fits.append(tmp_path / "low.fits", image, header)
     settings["bands"]["low"]["hdu"] = 1
-    settings["bands"]["again"] = settings["bands"]["mid"]
-    output = linsep("solve", save(tmp_path, settings))
-    assert re.search(r"mid.fits lies up to 3(\.0\d)? pixels from .*low.fits", output)
-    assert "the bands 'mid' and 'again' are the same map" in output
+    assert "pixels apart" in linsep("check", save(tmp_path, settings), status=2)
+    settings["bands"]["low"]["ignore_wcs"] = True
+    settings["bands"]["again"] = dict(settings["bands"]["mid"])
+    assert "hold the same map" in linsep("check", save(tmp_path, settings), status=2)
+    settings["bands"]["again"]["same_map"] = True
+    linsep("solve", save(tmp_path, settings))
     assert fits.getheader(tmp_path / "run-results" / "cmb_map.fits")["CRVAL2"] == pytest.approx(40.3)
 
 
@@ -133,6 +135,11 @@ def test_indices_finds_the_index(tmp_path, no_figures):
     folder = tmp_path / "run-results" / "indices"
     assert np.median(fits.getdata(folder / "dust_index.fits")) == pytest.approx(1.7, abs=0.02)
     assert summary(folder)["indices"]["components"]["dust"]["mean"] == pytest.approx(1.7, abs=0.02)
+    bounded = save(tmp_path, settings | {"indices": {"bounds": {"dust": [1.2, 1.68]}}})
+    output = linsep("indices", bounded, "--fit", "dust", "--method", "global", "--overwrite")
+    assert "on a bound in 100%" in output
+    assert "The model fits." not in output
+    assert fits.getheader(folder / "cmb_map.fits")["FIT"] == "bad"
 
 
 def test_a_bad_fit_is_said_plainly(tmp_path, no_figures):
@@ -140,6 +147,8 @@ def test_a_bad_fit_is_said_plainly(tmp_path, no_figures):
     settings["bands"]["low"]["rms"] = 2.0
     settings["components"]["dust"]["theta"] = 30.0
     output = linsep("solve", save(tmp_path, settings))
+    for file in ("cmb_map", "dust_alm", "mid_residual"):
+        assert fits.getheader(tmp_path / "run-results" / f"{file}.fits", 1)["FIT"] == "bad"
     page = (tmp_path / "run-results" / "report.html").read_text(encoding="utf-8")
     for text in (output, page):
         assert re.search(r"The model fits badly.*too high in low \(", text)
@@ -164,7 +173,7 @@ def test_names_stay_text(tmp_path):
     page, found = (folder / "report.html").read_text(encoding="utf-8"), summary(folder)
     assert "<script" not in page
     assert escape("</title>{{ 7 * 7 }}") in page
-    assert page.count('src="data:image/') == page.count("src=") == 3 + 2 * 2 + 1
+    assert page.count('src="data:image/') == page.count("src=") == 3 + 2 * 2 + 3
     for table, kind, keyword in (("components", "map", "COMPNAME"), ("bands", "residual", "BAND")):
         for name in settings[table]:
             header = fits.getheader(folder / f"{found[table][name]['stem']}_{kind}.fits", 1)
@@ -350,3 +359,13 @@ def test_a_foreground_with_no_spectrum_learns_one(tmp_path, no_figures):
     assert list(fitted["theta"]) == ["dust"]
     assert np.all(np.abs(np.array(fitted["slope"]["dust"]) + 2.7) < 3 * np.array(fitted["slope_error"]["dust"]))
     assert "learnt" not in linsep("check", tmp_path / "run-results" / "fitted.toml")
+
+
+def test_a_band_with_no_noise_learns_its_level(tmp_path, no_figures):
+    _, settings = sphere_run(tmp_path)
+    for name in ("mid", "high"):
+        settings["bands"][name]["rms"] = settings["every_band"]["rms"]
+    del settings["every_band"]["rms"]
+    linsep("solve", save(tmp_path, settings))
+    fitted = tomllib.loads((tmp_path / "run-results" / "fitted.toml").read_text(encoding="utf-8"))
+    assert fitted["bands"]["low"]["rms"] == pytest.approx(RMS, rel=0.1)

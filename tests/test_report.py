@@ -1,4 +1,4 @@
-"""The report's pieces: previews, the verdict, file names and the progress bar."""
+"""The report's pieces: previews and the progress bar."""
 
 import io
 
@@ -8,8 +8,7 @@ import pytest
 from rich.console import Console
 
 from linsep.cli.terminal import Terminal
-from linsep.report import preview, verdict
-from linsep.solution import ChiSquared
+from linsep.report import preview
 from linsep.solvers.cg import Progress
 
 
@@ -20,25 +19,9 @@ def test_a_preview_is_the_mean_of_the_observed_pixels(monkeypatch):
     values = np.random.default_rng(0).normal(size=12 * 16**2)
     values[:300] = hp.UNSEEN
     expected = hp.ud_grade(values, 4)
-    np.testing.assert_allclose(preview.preview(values, patch=False), np.where(hp.mask_bad(expected), np.nan, expected))
+    np.testing.assert_allclose(preview.preview(values), np.where(hp.mask_bad(expected), np.nan, expected))
     patch = np.array([[1, 3, 5], [np.nan, 5, 7], [0, 2, np.nan]])
-    np.testing.assert_array_equal(preview.preview(patch, patch=True), [[3, 6], [1, np.nan]])
-
-
-@pytest.mark.parametrize(
-    ("value", "count", "unknowns", "level"),
-    [
-        (1e6, 10**6, 1000, "good"),
-        (1.3e6, 10**6, 1000, "bad"),
-        (70, 50, 10, "good"),  # high, but by chance
-        (3e5, 10**6, 750_000, "good"),  # the fit absorbs the rest
-        (3e5, 10**6, 1000, "caution"),
-        (1e-9, 1000, 1000, "caution"),
-        (np.nan, 1000, 10, "bad"),
-    ],
-)
-def test_the_verdict_on_chi_squared(value, count, unknowns, level):
-    assert verdict.judge_bands({"band": ChiSquared(value, count)}, unknowns).level == level
+    np.testing.assert_array_equal(preview.preview(patch), [[3, 6], [1, np.nan]])
 
 
 def test_the_bar_on_a_terminal_is_logarithmic_in_the_error():

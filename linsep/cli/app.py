@@ -66,7 +66,7 @@ def init(
     mask: Annotated[Path | None, typer.Option(help="A FITS mask for every band.")] = None,
     polarized: Annotated[bool, typer.Option("--polarized", help="Use Q and U where the files have them.")] = False,
     output: Annotated[Path, typer.Option("--output", "-o", help="The run file to write.")] = Path("run.toml"),
-    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an existing run file.")] = False,
+    overwrite: Annotated[bool, typer.Option("--overwrite", help="Replace an unedited file from init.")] = False,
 ) -> None:
     """Write a commented run file for some maps."""
     from .init import write_run_file
@@ -79,10 +79,10 @@ def init(
 @app.command()
 def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = None, verbose: Verbose = False) -> None:
     """Show what a run file means, without solving."""
-    from . import commands
+    from .solve import check as run
 
     with session(verbose, mpi) as current:
-        commands.check(_job(current, run_file, threads=threads))
+        run(_job(current, run_file, threads=threads))
 
 
 @app.command()
@@ -99,11 +99,11 @@ def solve(
     verbose: Verbose = False,
 ) -> None:
     """Separate the components, and write maps and a report."""
-    from . import commands
+    from .solve import solve as run
 
     with session(verbose, mpi) as current:
         options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
-        commands.solve(_job(current, run_file, output, overwrite, restart, **options))
+        run(_job(current, run_file, output, overwrite, restart, **options))
 
 
 @app.command()
@@ -122,11 +122,11 @@ def sample(
     verbose: Verbose = False,
 ) -> None:
     """Write posterior draws and error maps."""
-    from . import commands
+    from .sample import sample as run
 
     with session(verbose, mpi) as current:
         options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
-        commands.sample(_job(current, run_file, output, overwrite, restart, **options), count)
+        run(_job(current, run_file, output, overwrite, restart, **options), count)
 
 
 @app.command()
@@ -174,11 +174,11 @@ def indices(
     verbose: Verbose = False,
 ) -> None:
     """Fit maps of spectral indices, and separate with them."""
-    from . import commands
+    from .indices import indices as run
 
     with session(verbose, mpi) as current:
         options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
-        commands.indices(_job(current, run_file, output, overwrite, False, **options), fit, method)
+        run(_job(current, run_file, output, overwrite, False, **options), fit, method)
 
 
 def _job(

@@ -20,9 +20,9 @@ from ..report import plots
 from ..report.preview import preview
 from ..report.tables import Table, amplitude_unit
 from ..simulate import Sky, draw_sky, planck_like
-from . import commands
 from .job import Job, Request
 from .session import Session
+from .solve import solve
 from .terminal import Terminal
 
 # The model sky has the faint low-frequency foregrounds of high latitudes, which would make a dull picture.
@@ -44,7 +44,7 @@ def run_demo(
         with atomic_write(run_file) as stream:
             stream.write(_signed(_run_file_text(sky, nside).encode()))
     terminal.say(f"$ linsep solve {run_file}", "bold")
-    results = commands.solve(Job(Session(terminal), Request(run_file, overwrite=True, solve={"threads": threads})))
+    results = solve(Job(Session(terminal), Request(run_file, overwrite=True, solve={"threads": threads})))
     terminal.table(_compare(sky, results, folder / "demo.png"))
     terminal.say(f"\n{folder / 'demo.png'} shows truth, estimate and difference.")
     terminal.say(f"Next, try `linsep check`, `linsep sample` or `linsep evidence` on {run_file}.")
@@ -99,7 +99,8 @@ def _write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
     folder = OutputFolder(path, names, overwrite=True)
     try:
         for band in sky.bands:
-            data, variance = np.atleast_2d(band.data), np.atleast_2d(np.asarray(band.variance))
+            data = np.atleast_2d(band.data)
+            variance = np.atleast_2d(np.asarray(band.variance))
             pairs = [a + b for i, a in enumerate(band.stokes) for b in band.stokes[i:]]
             covariance = [variance[band.stokes.index(a)] * (a == b) for a, b in map(tuple, pairs)]
             write_map(
@@ -151,7 +152,9 @@ def _run_file_text(sky: Sky, nside: int) -> str:
 
 def _compare(sky: Sky, results: Path, picture: Path) -> Table:
     """Draw the maps that were written against the truth, and tabulate how far apart they are."""
-    seen, panels, rows = np.asarray(sky.bands[-1].mask), {}, []
+    seen = np.asarray(sky.bands[-1].mask)
+    panels = {}
+    rows = []
     for component in sky.components:
         truth = np.atleast_2d(sky.map(component.name))
         stokes = "IQU"[: len(truth)]
@@ -159,7 +162,7 @@ def _compare(sky: Sky, results: Path, picture: Path) -> Table:
         for parameter, true, found in zip(stokes[:2], truth, estimate, strict=False):
             title = f"{component.name} {parameter}" if len(truth) > 1 else component.name
             difference = np.where(seen, found - true, np.nan)
-            panels[title] = ([preview(values, patch=False) for values in (true, found, difference)], component.unit)
+            panels[title] = ([preview(values) for values in (true, found, difference)], component.unit)
             correlation = np.corrcoef(true[seen], found[seen])[0, 1]
             figures = (f"{true[seen].std():.3g}", f"{np.nanstd(difference):.3g}", f"{correlation:.3f}")
             rows.append((title, amplitude_unit(component), *figures))

@@ -8,14 +8,16 @@ from typing import TYPE_CHECKING, Any
 import tomli_w
 
 from ..errors import InputError
+from ..io import assemble
 from ..io.sections import nearest
 from ..io.spectra import write_spectrum
-from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
 from ..problem import Problem
 from ..report import plots
+from ..report.findings import Finding
 from ..report.page import Section
 from ..report.tables import Table, listed, with_error
-from ..report.verdict import Finding
+from ..resources import LEARNING, LOG_EVIDENCE, SOLVE
+from ..solution import Solution
 from .job import Job
 from .results import FITTED, Results
 
@@ -29,7 +31,7 @@ def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_ev
     if options.log_evidence and any(section.prior == "entropy" for section in job.settings.components.values()):
         raise InputError("ln Z needs Gaussian priors, and an entropy prior is not one. Leave out `log_evidence`.")
     results = Results(job, "evidence", fits_priors=True)
-    with results.pending():
+    with results.pending(LEARNING, SOLVE, *[LOG_EVIDENCE] * options.log_evidence):
         fit = _maximize(job, results, wanted, options.noise)
         if options.log_evidence:
             with job.task("Estimating ln Z"):
@@ -37,24 +39,23 @@ def run_evidence(job: Job, choices: list[str] | None, noise: bool | None, log_ev
             results.summary["evidence"] |= {"log_evidence": value.value, "log_evidence_error": value.error}
             detail = "It compares models of the same data that leave the same modes free."
             results.findings.append(Finding("good", f"ln Z = {with_error(value.value, value.error)}.", detail))
+        results.assess(fit.solution)
         results.finish(fit.solution)
     job.terminal.say(f"`linsep solve {results.path / FITTED}` uses the fitted values.")
 
 
-def with_learnt_spectra(job: Job, results: Results) -> Problem:
-    """The problem once the spectra that the run file leaves out are fitted, with every other prior held fixed."""
-    wanted = {name: job.settings.components[name].fit or "slope" for name in job.learnt}
-    return _maximize(job, results, wanted, noise=False).problem if wanted else job.problem
+def after_learning(job: Job, results: Results) -> tuple[Problem, Solution | None]:
+    """The problem once what the run file leaves out is fitted, with all else held fixed, and a start for its solve."""
+    if not job.learns:
+        return job.problem, None
+    fit = _maximize(job, results, {name: assemble.default_fit(job.run, name) for name in job.learnt}, noise=False)
+    return fit.problem, fit.solution
 
 
 def _what_to_fit(job: Job, choices: list[str] | None) -> dict[str, Any]:
     """By component, what is fitted. `choices` are NAME or NAME=HOW, and replace the run file's."""
     sections = job.settings.components
-    wanted: dict[str, Any] = {
-        name: ("slope" if name in job.learnt else "theta") if section.fit is None else section.fit
-        for name, section in sections.items()
-        if section.prior != "flat"
-    }
+    wanted = {name: assemble.default_fit(job.run, name) for name in sections if sections[name].prior != "flat"}
     if choices:
         defaults, wanted = wanted, {name: wanted[name] for name in job.learnt}
         for choice in choices:
@@ -67,6 +68,8 @@ def _what_to_fit(job: Job, choices: list[str] | None) -> dict[str, Any]:
 
 def _maximize(job: Job, results: Results, wanted: dict[str, Any], noise: bool | list[str]) -> EvidenceFit:
     solve = job.settings.solve
+    if noise is not True:
+        noise = list(dict.fromkeys([*(noise or []), *job.learnt_noise])) or False
     with job.task(f"Fitting {listed([*wanted, *['the noise'] * bool(noise)] or ['nothing'])} by evidence") as task:
         fit = job.problem.maximize_evidence(
             seed=solve.seed,
@@ -85,7 +88,7 @@ def _maximize(job: Job, results: Results, wanted: dict[str, Any], noise: bool | 
     )
     section.tables.append(Table("Fitted by evidence", ("parameter", "value"), fit.table()[1]))
     for name in fit.undetected:
-        detail = "The data do not need it. Its prior is now so tight that its map is close to zero."
+        detail = "The data do not need it: its power is within 2.5 σ of none."
         results.findings.append(Finding("caution", f"{name} is not detected.", detail))
     keys = (
         "theta",
@@ -123,20 +126,19 @@ def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str
     assert results.folder is not None
     settings = job.run.moved_to(results.path)
     for component in fit.components:
-        table, prior = settings["components"][component.name], component.prior
         if component.name not in wanted:
             continue
-        if isinstance(prior, HarmonicPrior):
+        table = settings["components"][component.name]
+        prior = component.prior_or_flat
+        if component.name in fit.spectra:
             file = results.spectrum_file(component.name)
             write_spectrum(results.folder.stage(file), fit.spectra[component.name])
             table.pop("theta", None)
             table["spectrum"] = file
-        elif isinstance(prior, LaplacianPrior):
-            table["theta"] = float(prior.theta or 0)
-        elif isinstance(prior, EntropyPrior):
-            table["alpha"] = float(prior.weight)
-    for name, scale in fit.noise_scale.items():
-        given = job.settings.bands[name].over(job.settings.every_band).noise_scale
-        settings["bands"][name]["noise_scale"] = float(given * scale)
+        else:
+            table["theta" if prior.is_gaussian else "alpha"] = float(prior.weight)
+    for name in fit.noise_scale:
+        scale = float(fit.bands[fit.problem.band_index(name)].noise_scale)
+        settings["bands"][name] |= assemble.fitted_noise_settings(job.run, name, scale)
     text = f"# The run file, with the values that `linsep {results.command}` fitted.\n{tomli_w.dumps(settings)}"
     results.folder.stage(FITTED).write_text(text, encoding="utf-8")

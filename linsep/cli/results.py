@@ -3,7 +3,7 @@
 Reading a result is collective under MPI, so every rank runs this code, and only the leader keeps anything.
 """
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from typing import Any
 
@@ -11,82 +11,98 @@ import numpy as np
 
 from .. import __version__
 from ..errors import ConvergenceError
-from ..io import fits_output
-from ..io.assemble import band_source
+from ..inference.verdict import Trial, judge, run_trials
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder
-from ..model.band import STOKES_BY_ROWS
-from ..model.component import Component
-from ..model.priors import EntropyPrior
-from ..report import page, plots, tables, verdict
+from ..model.sed import CMB
+from ..report import findings, page, pictures, plots, sections, tables
+from ..report.errors import ErrorEstimate
+from ..report.findings import Finding
 from ..report.page import Section
-from ..report.preview import Power, preview
-from ..report.verdict import Finding
+from ..report.preview import Power, preview, stokes_maps
+from ..resources import Work
 from ..solution import Solution
+from . import cost
 from .destination import Destination
-from .job import Job, duration
-from .record import Record
+from .files import Files
+from .job import Job
+from .record import Record, component_of
 
 REPORT = "report.html"
 FITTED = "fitted.toml"
 
 
 class Results:
-    """Making one checks that the files can be written, before any long work.
+    """A command works inside `pending`, calls `assess` before it writes any map, and ends with `finish`.
 
     Args:
         kinds: The maps that the command may write for each component, beyond those of a solve.
-        fits_priors: Whether it fits priors even when the run file gives every spectrum.
+        names: Any other files of its own.
+        fits_priors: Whether it fits priors even when the run file leaves nothing to learn.
 
     Attributes:
-        sections: The command's own part of the report.
-        summary: Its own part of the JSON summary.
+        sections, findings, summary: The command's own part of the report and of the JSON summary.
+        error: The error of the CMB, if the model has one, to which a command may add draws.
     """
 
-    def __init__(self, job: Job, command: str, kinds: Iterable[str] = (), fits_priors: bool = False) -> None:
-        self.job, self.command, self.terminal = job, command, job.terminal
+    def __init__(
+        self, job: Job, command: str, kinds: Sequence[str] = (), names: Iterable[str] = (), fits_priors: bool = False
+    ) -> None:
+        self.job = job
+        self.command = command
+        self.terminal = job.terminal
         self.destination = Destination(job, command)
         self.path = self.destination.path
         self.sections: list[Section] = []
         self.findings: list[Finding] = []
         self.summary: dict[str, Any] = {}
+        self.error: ErrorEstimate | None = None
+        self._trials: list[Trial] = []
         self._options = job.settings.output
         self._record = Record(job, command)
-        kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
-        names = [REPORT, *(f"{stem}_{kind}.fits" for stem in self._record.stems.values() for kind in kinds)]
-        names += [f"{stem}_residual.fits" for stem in self._record.band_stems.values()]
-        if fits_priors or job.learnt:
-            names += [FITTED, *map(self.spectrum_file, self._record.stems)]
-        self._names = names
+        self.files = Files(job, self.destination, self._record)
+        self._extra_maps = len(kinds)
+        self._names = [REPORT, *self.files.names(kinds), *names]
+        if fits_priors or job.learns:
+            self._names += [FITTED, *map(self.spectrum_file, self.files.stems)]
 
     @property
     def folder(self) -> OutputFolder | None:
+        """Where files are staged. Only the leader has one."""
         return self.destination.folder
 
     def spectrum_file(self, name: str) -> str:
-        return f"{self._record.stems[name]}_spectrum.txt"
+        return f"{self.files.stems[name]}_spectrum.txt"
 
     @contextmanager
-    def pending(self, extra_maps: int = 0) -> Iterator[None]:
-        """Surround the work. If it fails, the folder keeps its earlier results and gains none.
-
-        `extra_maps` is how many maps the command writes for each component, beyond those of a solve.
-        """
+    def pending(self, *work: Work) -> Iterator[None]:
+        """Surround the `work`, which is refused at once if its results could not be written or it would not fit."""
         with self.destination.open(self._names):
-            size = self._size(extra_maps)
+            size = self.files.size(self._extra_maps)
             if self.folder is not None:
                 self.folder.reserve(size)
             if FITTED in self._names:
                 self.job.require_nameable_inputs(self.path)
-            self.job.try_output_options()
-            self.job.announce_cost()
+            cost.refuse_early(self.job, work)
+            cost.announce(self.job, work, size)
             try:
                 yield
             except ConvergenceError as error:
                 if isinstance(error.last, Solution):
                     finding = Finding("bad", "The solve did not converge.", f"No results were written: {error}.")
-                    self.destination.leave_failure_report(self._page([finding], [_convergence(error.last)]), error)
+                    text = self._page([finding], [sections.convergence(error.last)])
+                    self.destination.leave_failure_report(text, error)
                 raise
+
+    def assess(self, solution: Solution, doubts: Sequence[Finding] = ()) -> None:
+        """Judge the posterior mean, since every header holds the verdict. `doubts` keep it from being a good one."""
+        with self.job.task("Judging the fit"):
+            self._trials = run_trials(solution.posterior, self.job.settings.solve.seed)
+            self._record.verdict = judge(solution.posterior, solution.x, trials=self._trials)
+        self._record.finding, *others = findings.summing_up(self._record.verdict, doubts)
+        self.findings[:0] = others
+        if names := [c.name for c in solution.problem.components if isinstance(c.sed, CMB)]:
+            self.error = ErrorEstimate(solution, names[0], self._options.fwhm)
 
     def component_map(
         self,
@@ -100,192 +116,129 @@ class Results:
         show: tuple[Section, str] | None = None,
     ) -> None:
         """Write a map of component `name`, by default in its unit. `show` is its section of the report and caption."""
-        if self.folder is None:
-            return
-        component = _component(solution, name)
-        header = {
-            **self._record.run_cards(solution),
-            **self._record.component_cards(solution, component),
-            **(cards or {}),
-        }
-        header |= {"PRODUCT": (kind, "what this file holds")}
-        unit = component.unit if unit is None else unit
-        self._write(
-            f"{self._record.stems[name]}_{kind}.fits", values, unit, header, next(iter(self.job.settings.bands))
-        )
+        unit = component_of(solution, name).unit if unit is None else unit
+        self.files.write_map(solution, name, kind, values, unit, cards)
         if show is not None:
-            self._show(*show, values, unit, centred=kind == "map", skip="I" * (component.stokes == "QU"))
+            _show(*show, self._previews(solution, values, name), unit, centred=kind.startswith(("map", "draw")))
 
     def finish(self, solution: Solution) -> None:
         """Add the solution itself, publish everything, and tell the user what was found."""
         with self.terminal.task("Writing the results") as task:
             task.update("components")
-            maps, spectra, cautions = self._components(solution)
+            errors = self._errors()
+            opening, maps, spectra = self._components(solution, errors)
             task.update("residuals")
             residuals = self._residuals(solution)
-            fits, amplitudes = solution.chi_squared, solution.amplitudes
-            errors = {}
-            if amplitudes and self._wants_amplitude_errors(solution):
-                task.update("errors of the fitted amplitudes")
-                errors = solution.amplitude_errors
-            residuals.tables.append(tables.fit_table(fits, [name for name in fits if verdict.fits_badly(fits[name])]))
-            if amplitudes:
-                residuals.tables.append(tables.amplitudes_table(amplitudes, errors))
+            amplitude_errors = {}
+            if solution.amplitudes:
+                if self._wants_amplitude_errors(solution):
+                    task.update("errors of the fitted amplitudes")
+                    amplitude_errors = solution.amplitude_errors
+                residuals.tables.append(tables.amplitudes_table(solution.amplitudes, amplitude_errors))
             if solution.rank is not None:
                 residuals.tables.append(tables.rank_table(solution.rank))
-            fit = verdict.judge_bands(fits, solution.system.space.whole_size)
-            findings = [fit, *cautions, *self.findings, *_convergence_findings(solution)]
             self.job.session.share_warnings()
+            found = [self._record.finding, *self.findings, *findings.of_convergence(solution)]
             model = Section("Model", tables=self.job.model_tables(solution.problem), listing=self.job.run.text)
-            summary = self._record.summary(solution, errors, findings) | self.summary
+            summary = self._record.summary(solution, amplitude_errors, found, self.files.stems, self.files.band_stems)
             if self.folder is None:
                 return
+            if self.error is not None and errors:
+                summary["components"][self.error.name]["error_rms"] = {key: rms for key, (rms, _) in errors.items()}
             task.update("report")
-            warned = "; ".join(self.terminal.warnings)
-            warnings = [Finding("caution", "Warnings:", f"{warned}.")] if warned else []
-            sections = [*self.sections, maps, residuals, spectra, _convergence(solution), model]
-            self.folder.stage(REPORT).write_bytes(self._page([*findings, *warnings], sections))
-            files = self.folder.publish(summary)
-        for table in [*residuals.tables, *(table for section in self.sections for table in section.tables)]:
-            self.terminal.table(table)
+            parts = [*self.sections, maps, residuals, spectra, sections.convergence(solution), model]
+            text = self._page([*found, *findings.of_warnings(self.terminal.warnings)], parts, opening)
+            self.folder.stage(REPORT).write_bytes(text)
+            files = self.folder.publish(summary | self.summary)
+        for section in (residuals, *self.sections):
+            for table in section.tables:
+                self.terminal.table(table)
         self.terminal.say()
-        for finding in findings:
+        for finding in found:
             self.terminal.finding(finding)
+        if self.error is not None and errors:
+            name = self.error.name
+            self.terminal.say(
+                sections.error_sentence(name, component_of(solution, name).unit, errors, self._options.fwhm)
+            )
         self.terminal.say(f"Wrote {len(files) + 1} files in {self.path}. Open {self.path / REPORT} to look at them.")
 
-    def _components(self, solution: Solution) -> tuple[Section, Section, list[Finding]]:
-        options, cautions = self._options, []
-        smoothing = f"smoothed to {options.fwhm:g}′" if options.fwhm else "with no beam"
-        maps = Section("Components", f"The most probable maps, {smoothing}. Under the mask, the priors fill them in.")
-        spectra = Section(
-            "Spectra",
-            "The power of each solution against its prior. A solution lacks the power that the data do not constrain, "
-            "so it falls below its prior under a mask and where noise dominates. It should not lie far above.",
-        )
+    def _errors(self) -> dict[str, tuple[float, np.ndarray]]:
+        """The CMB's error, from the command's own draws or else from the verdict's."""
+        if self.error is None:
+            return {}
+        if not self.error.count:
+            for trial in self._trials:
+                self.error.add(trial.error)
+        self._trials.clear()
+        return self.error.result() if self.error.count else {}
+
+    def _components(
+        self, solution: Solution, errors: dict[str, tuple[float, np.ndarray]]
+    ) -> tuple[Section | None, Section, Section]:
+        """Write each component, and make the report's opening and its sections of maps and spectra."""
+        options = self._options
+        opening = None
+        maps = sections.components(options.fwhm)
+        spectra = sections.spectra()
         for component in solution.problem.components:
             name = component.name
-            pivot = getattr(component.sed, "pivot", None)
-            caption = name + (f" at {pivot:g} GHz" if pivot else "")
+            caption = tables.with_pivot(name, component)
             values = solution.map(name, **options.resolution, root=0)
-            self.component_map(solution, name, "map", values, show=(maps, caption))
+            self.files.write_map(solution, name, "map", values, component.unit)
+            previews = self._previews(solution, values, name)
             del values
-            if not self._is_patch:
-                self._write_alm(solution, component, "alm", solution.alm[name], component.unit)
+            if self.error is not None and name == self.error.name:
+                opening = sections.opening(name, component.unit, previews, errors, self.error.count, options.fwhm)
+            else:
+                _show(maps, caption, previews, component.unit)
+            if solution.problem.bands[0].pixel_size is None:
+                self.files.write_alm(solution, name, "alm", solution.alm[name], component.unit)
             if options.inverse_filtered:
-                self._write_alm(solution, component, "filtered-alm", solution.inverse_filtered(name), "")
+                filtered = solution.inverse_filtered(name)
+                self.files.write_alm(solution, name, "filtered-alm", filtered, f"1/{component.unit}")
             power = Power.of(solution, name)
             # A prior with a mean holds only the scatter about it, and an entropy prior has no fixed power.
             has_mean = component.mean is not None or component.template is not None
-            if not has_mean and not isinstance(component.prior, EntropyPrior):
-                cautions.append(verdict.judge_prior(name, power))
+            if not has_mean and component.prior_or_flat.is_gaussian:
+                self.findings += findings.of_prior(name, power)
             if self.folder is not None:
                 caption += " (the prior is the scatter about its mean)" * has_mean
                 spectra.show(caption, plots.spectrum_figure(power, component.unit))
-        return maps, spectra, [caution for caution in cautions if caution is not None]
+        return opening, maps, spectra
 
     def _residuals(self, solution: Solution) -> Section:
-        section = Section("Residuals", "Each band's data less the model. A good fit leaves only noise.")
-        for band in solution.problem.bands:
-            fit, values = solution.chi_squared[band.label], solution.residual(band.label, root=0)
-            if self.folder is None:
-                continue
+        section = sections.residuals(solution, self._record.verdict, draws=self.folder is not None)
+        for observation in solution.problem.observations:
+            values = solution.residual(observation.name, root=0)
             if self._options.residuals:
-                cards = {
-                    **self._record.run_cards(solution),
-                    "PRODUCT": ("residual", "data less model, offsets and templates"),
-                    "BAND": (band.label, ""),
-                    "FREQ": (float(band.frequency), "[GHz]"),
-                    "FWHM": (band.fwhm and band.fwhm / 60, "[deg] the band's beam"),
-                    "CHI2": (fit.value, ""),
-                    "NDATA": (fit.count, "number of data in CHI2"),
-                }
-                self._write(f"{self._record.band_stems[band.label]}_residual.fits", values, "uK_CMB", cards, band.label)
-            self._show(section, band.label, values, "uK_CMB")
-            del values
+                self.files.write_residual(solution, observation.name, values)
+            if self.folder is not None:
+                rows = stokes_maps(values, len(observation.geometry.shape))
+                _show(section, observation.name, {key: preview(row) for key, row in rows.items()}, "uK_CMB")
         return section
 
-    @property
-    def _is_patch(self) -> bool:
-        return self.job.problem.bands[0].pixel_size is not None
-
-    def _write(self, file: str, values: np.ndarray, unit: str, cards: Cards, band: str) -> None:
-        """Write a map. A patch takes its place on the sky from `band`."""
-        assert self.folder is not None
-        path, dtype = self.folder.stage(file), np.float32 if self._options.precision == "single" else np.float64
-        pixel_size = self.job.problem.bands[0].pixel_size
-        if pixel_size is None:
-            fits_output.write_map(path, values, unit=unit, cards=cards, dtype=dtype)
-            return
-        source = band_source(self.job.run, band)
-        place = fits_output.world_coordinates(source.file, source.info.hdu)
-        fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards={**place, **cards}, dtype=dtype)
-
-    def _write_alm(self, solution: Solution, component: Component, kind: str, alm: np.ndarray, unit: str) -> None:
+    def _previews(self, solution: Solution, values: np.ndarray, name: str) -> dict[str, np.ndarray]:
+        """On the leader, a map of the component `name` by Stokes parameter, without the I of one that has none."""
         if self.folder is None:
-            return
-        cards = {**self._record.run_cards(solution), **self._record.component_cards(solution, component)}
-        cards |= {"PRODUCT": (kind, "what this file holds"), "FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
-        path, unit = (
-            self.folder.stage(f"{self._record.stems[component.name]}_{kind}.fits"),
-            unit or f"1/{component.unit}",
-        )
-        pixel_size = solution.problem.bands[0].pixel_size
-        if pixel_size is None:
-            fits_output.write_alm(path, alm, unit=unit, cards=cards)
-        else:
-            fits_output.write_patch(path, alm, unit=unit, pixel_size=pixel_size, cards=cards, dtype=np.float64)
-
-    def _show(
-        self, section: Section, caption: str, values: np.ndarray, unit: str, *, centred: bool = True, skip: str = ""
-    ) -> None:
-        rows = values[None] if self._is_patch else np.atleast_2d(values)
-        for parameter, row in zip(STOKES_BY_ROWS[len(rows)], rows, strict=True):
-            if parameter != skip:
-                figure = plots.map_figure(preview(row, patch=self._is_patch), unit, centred=centred)
-                section.show(f"{caption}, {parameter}" if len(rows) > 1 else caption, figure)
+            return {}
+        rows = stokes_maps(values, 1 if self._options.nside else len(solution.system.geometry.shape))
+        absent = "I" if component_of(solution, name).stokes == "QU" and len(rows) > 1 else ""
+        return {parameter: preview(row) for parameter, row in rows.items() if parameter != absent}
 
     def _wants_amplitude_errors(self, solution: Solution) -> bool:
         """Each error costs a short solve, so unless the run file decides, they come only with fitted templates."""
         wanted = self._options.amplitude_errors
         return any(band.templates for band in solution.problem.bands) if wanted is None else wanted
 
-    def _page(self, findings: list[Finding], sections: list[Section]) -> bytes:
+    def _page(self, found: list[Finding], parts: list[Section], opening: Section | None = None) -> bytes:
         run = self.job.run
         date = self._record.date.replace("T", " ")
         subtitle = f"linsep {self.command} {run.path.name} · version {__version__} · {date} UTC"
-        return page.render(run.settings.title or run.path.name, subtitle, findings, sections)
-
-    def _size(self, extra_maps: int) -> int:
-        """About how many bytes the results take."""
-        problem, options = self.job.problem, self._options
-        pixels = 12 * options.nside**2 if options.nside else np.prod(problem.system.geometry.shape)
-        values = (1 + extra_maps) * pixels * sum(1 if c.stokes == "I" else 3 for c in problem.components)
-        values += options.residuals * sum(np.prod(band.shape) for band in problem.bands)
-        coefficients = problem.system.space.whole_size * (1 + options.inverse_filtered)
-        return int(values * (4 if options.precision == "single" else 8) + 10 * coefficients)
+        return page.render(run.settings.title or run.path.name, subtitle, found, parts, opening)
 
 
-def _component(solution: Solution, name: str) -> Component:
-    return next(component for component in solution.problem.components if component.name == name)
-
-
-def _convergence(solution: Solution) -> Section:
-    section = Section(
-        "Convergence",
-        "The solver's estimate of its own error. No pixel, a_lm or other linear statistic is further than this from "
-        "the exact solution, in units of its posterior standard deviation.",
-    )
-    section.show("Error against iteration", plots.convergence_figure(solution.history, solution.tol))
-    return section
-
-
-def _convergence_findings(solution: Solution) -> Iterator[Finding]:
-    if solution.undetermined:
-        detail = "The data cannot fix them and the prior is flat, so they are blank in the maps."
-        yield Finding("caution", f"{solution.undetermined:,} pixels are undetermined.", detail)
-    yield Finding(
-        "good",
-        "The solve converged.",
-        f"The error is at most {solution.error:.2g} σ (tolerance {solution.tol:g}) after {solution.iterations} "
-        f"iterations and {duration(solution.seconds)}.",
-    )
+def _show(section: Section, caption: str, previews: dict[str, np.ndarray], unit: str, *, centred: bool = True) -> None:
+    for parameter, values in previews.items():
+        label = f"{caption}, {parameter}" if len(previews) > 1 else caption
+        section.pictures.append(pictures.of_map(label, values, unit, centred=centred))

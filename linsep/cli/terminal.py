@@ -4,15 +4,15 @@ import logging
 import math
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import closing, contextmanager
 
 from rich import box, progress
 from rich.console import Console
 from rich.table import Table as RichTable
 from rich.text import Text
 
+from ..report.findings import Finding
 from ..report.tables import Table
-from ..report.verdict import Finding
 from ..solvers.cg import Progress
 
 _STYLES = {"good": "bold green", "caution": "bold yellow", "bad": "bold red"}
@@ -71,7 +71,8 @@ class Terminal(logging.Handler):
         """A progress bar while the block runs, or a line now and then where there is no terminal."""
         if not self.console.is_interactive or self.console.quiet:
             self.say(f"{title}...")
-            yield Task(self, None)
+            with closing(Task(self, None)) as task:
+                yield task
             return
         columns = (
             progress.TextColumn("{task.description}", markup=False),
@@ -81,7 +82,8 @@ class Terminal(logging.Handler):
         )
         with progress.Progress(*columns, console=self.console, transient=True, refresh_per_second=4) as bar:
             bar.add_task(title, total=None, state="")
-            yield Task(self, bar)
+            with closing(Task(self, bar)) as task:
+                yield task
 
 
 class Task:
@@ -92,8 +94,15 @@ class Task:
         self._bar = bar
         self._logged_at = time.monotonic()
         self._first_error = self._logged_error = math.inf
+        self.is_over = False
+
+    def close(self) -> None:
+        """Draws keep the callback of their mean, which must fall silent."""
+        self.is_over = True
 
     def update(self, state: str, fraction: float | None = None, *, log: bool = False) -> None:
+        if self.is_over:
+            return
         if self._bar is not None:
             total = None if fraction is None else 1.0
             self._bar.update(self._bar.task_ids[0], state=plain(state).plain, completed=fraction, total=total)

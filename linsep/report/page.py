@@ -1,44 +1,42 @@
-"""The HTML page: findings first, then sections of tables and figures, with every image embedded."""
+"""The HTML page: the CMB and the findings first, then sections of tables and figures, with every image embedded."""
 
-import base64
-import io
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING
 
 import jinja2
+from matplotlib.figure import Figure
 
+from . import pictures
+from .findings import Finding
+from .pictures import Picture
 from .tables import Table
-from .verdict import Finding
-
-if TYPE_CHECKING:
-    from matplotlib.figure import Figure
 
 _SIGNATURE = b'<meta name="generator" content="linsep">'
 
 
 @dataclass
 class Section:
-    """A heading with its explanation. Figures are kept as captions and encoded images."""
+    """A heading with its explanation, and what stands under it."""
 
     title: str
     introduction: str = ""
     tables: list[Table] = field(default_factory=list)
-    figures: list[tuple[str, str]] = field(default_factory=list)
+    pictures: list[Picture] = field(default_factory=list)
     listing: str = ""
 
-    def show(self, caption: str, figure: "Figure") -> None:
-        image = io.BytesIO()
-        figure.savefig(image, format="webp", dpi=150, pil_kwargs={"quality": 85, "method": 2})
-        self.figures.append((caption, base64.b64encode(image.getvalue()).decode("ascii")))
+    def show(self, caption: str, figure: Figure) -> None:
+        self.pictures.append(pictures.of_figure(caption, figure))
 
 
-def render(title: str, subtitle: str, findings: list[Finding], sections: list[Section]) -> bytes:
-    """The page, in UTF-8. Every piece of text is escaped."""
+def render(
+    title: str, subtitle: str, findings: list[Finding], sections: list[Section], opening: Section | None = None
+) -> bytes:
+    """The page, in UTF-8, with `opening` above the findings. Every piece of text is escaped."""
     environment = jinja2.Environment(loader=jinja2.PackageLoader("linsep", "report"), autoescape=True, trim_blocks=True)
-    filled = [section for section in sections if section.tables or section.figures or section.listing]
+    filled = [section for section in sections if section.tables or section.pictures or section.listing]
     page = environment.get_template("page.jinja")
-    return page.render(title=title, subtitle=subtitle, findings=findings, sections=filled).encode(errors="replace")
+    text = page.render(title=title, subtitle=subtitle, opening=opening, findings=findings, sections=filled)
+    return text.encode(errors="replace")
 
 
 def is_report(file: Path) -> bool:

@@ -6,55 +6,32 @@ from typing import Any
 import numpy as np
 from matplotlib import colormaps
 from matplotlib.axes import Axes
-from matplotlib.colors import AsinhNorm, Normalize
+from matplotlib.cm import ScalarMappable
+from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
-from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, ScalarFormatter
+from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
-from .preview import Power, mollweide
+from ..inference.verdict import BandFit
+from . import pictures
+from .preview import Power
 from .tables import pretty_unit
 
 SPECTRA = ("TT", "EE", "BB")
 _PLOT_SIZE = (3.9, 2.9)
-_HIDDEN = "#b9bdc4"
-
-
-def colour_scale(values: np.ndarray, *, centred: bool = True) -> Normalize:
-    """Limits that ignore the rare extremes. A map with a bright plane gets a scale that compresses it."""
-    seen = values[np.isfinite(values)]
-    if seen.size == 0 or not seen.any():
-        return Normalize(-1 if centred else 0, 1)
-    if not centred:
-        low, high = np.percentile(seen, [0.5, 99.5])
-        if low == high:
-            low, high = seen.min(), seen.max()
-        margin = 0 if high > low else 0.05 * abs(high)
-        return Normalize(low - margin, high + margin)
-    typical, limit = np.percentile(np.abs(seen[seen != 0]), [50, 99.7])
-    return AsinhNorm(2 * typical, -limit, limit) if limit > 12 * typical else Normalize(-limit, limit)
+_PLOT_AREA = (0.19, 0.16, 0.78, 0.8)  # fixed, since a layout engine would draw each figure twice
 
 
 def draw_map(axes: Axes, values: np.ndarray, unit: str, scale: Normalize) -> None:
-    """Draw a preview, with a colour bar under it. Pixels without a value are grey."""
-    image, inside = values, np.zeros(values.shape)
-    if values.ndim == 1:
-        image, inside = mollweide(values, 800), mollweide(inside, 800)
-    low, high = float(scale.vmin or 0), float(scale.vmax or 0)
-    axes.imshow(inside, origin="lower", cmap=colormaps["Greys"].with_extremes(under=_HIDDEN), vmin=1, vmax=2)
-    colours = "RdBu_r" if low == -high else "viridis"
-    picture = axes.imshow(image, origin="lower", cmap=colours, norm=scale, interpolation="nearest")
+    """Draw a preview, with a colour bar under it."""
+    axes.imshow(pictures.coloured(values, scale))
     axes.set_axis_off()
-    bar = axes.figure.colorbar(picture, cax=axes.inset_axes((0.2, -0.09, 0.6, 0.04)), orientation="horizontal")
-    ticks = scale.inverse(np.linspace(0, 1, 5 if isinstance(scale, AsinhNorm) else 3))
-    bar.set_ticks(list(ticks), labels=[f"{float(f'{tick:.3g}') if abs(tick) > 1e-9 * high else 0:g}" for tick in ticks])
+    colours = ScalarMappable(scale, pictures.colour_map(scale))
+    bar = axes.figure.colorbar(colours, cax=axes.inset_axes((0.2, -0.09, 0.6, 0.04)), orientation="horizontal")
+    ticks = pictures.colour_ticks(scale)
+    bar.set_ticks(list(ticks.values()), labels=list(ticks))
     bar.minorticks_off()
     bar.ax.tick_params(labelsize=8)
     bar.ax.text(1.04, 0.4, pretty_unit(unit), transform=bar.ax.transAxes, va="center", size=8)
-
-
-def map_figure(values: np.ndarray, unit: str, *, centred: bool = True) -> Figure:
-    figure = Figure(figsize=(3.8, 2.4 if values.ndim == 1 else 3.6))
-    draw_map(figure.add_axes((0.01, 0.17, 0.98, 0.82)), values, unit, colour_scale(values, centred=centred))
-    return figure
 
 
 def comparison_figure(rows: Mapping[str, tuple[list[np.ndarray], str]]) -> Figure:
@@ -65,7 +42,7 @@ def comparison_figure(rows: Mapping[str, tuple[list[np.ndarray], str]]) -> Figur
     headings = ("truth", "estimate, filled in under the mask", "difference outside the mask")
     for panels, (title, (maps, unit)) in zip(grid, rows.items(), strict=True):
         for axes, values, like, heading in zip(panels, maps, (0, 0, 2), headings, strict=True):
-            draw_map(axes, values, unit, colour_scale(maps[like]))
+            draw_map(axes, values, unit, pictures.colour_scale(maps[like]))
             axes.set_title(f"{title}: {heading}", size=10)
     return figure
 
@@ -103,6 +80,24 @@ def fitted_spectrum_figure(cl: np.ndarray, band_powers: Sequence[Any], unit: str
     return _finished(axes)
 
 
+def residual_figure(fits: Sequence[tuple[float, BandFit]], kind: str) -> Figure:
+    """The residual's power in the field `kind` over the expected, for bands given with their frequencies."""
+    axes = _multipole_axes("residual power / expected")
+    axes.axhline(1, color="k", linestyle=":")
+    colours = colormaps["turbo"](np.linspace(0.92, 0.05, len(fits)))
+    for (frequency, fit), colour, shift in zip(fits, colours, np.geomspace(0.92, 1.08, len(fits)), strict=True):
+        ratio = fit.power_ratio[kind]
+        ell = shift * np.sqrt(np.maximum(fit.edges[:-1], 2) * fit.edges[1:])
+        spread = np.exp(fit.power_error[kind])
+        errors = [ratio - ratio / spread, ratio * spread - ratio]
+        axes.errorbar(ell, ratio, errors, fmt=".-", color=colour, lw=0.9, elinewidth=0.4, label=f"{frequency:.3g} GHz")
+    low, high = axes.get_ylim()
+    axes.set_ylim(np.clip(low, 1e-3, 0.25), 2 * max(high, 4))
+    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1e3 * low else (1,)))
+    axes.yaxis.set_major_formatter("{x:g}")
+    return _finished(axes)
+
+
 def profile_figure(profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
     """ln Z against θ, for one field or for each of T, E and B."""
     axes = _axes("θ", "ln Z − its maximum")
@@ -119,11 +114,16 @@ def profile_figure(profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Fig
 
 
 def _spectrum_axes(unit: str) -> Axes:
-    axes = _axes("multipole ℓ", f"ℓ(ℓ+1)Cℓ / 2π, ({pretty_unit(unit)})²")
+    return _multipole_axes(f"ℓ(ℓ+1)Cℓ / 2π, ({pretty_unit(unit)})²")
+
+
+def _multipole_axes(vertical: str) -> Axes:
+    axes = _axes("multipole ℓ", vertical)
     axes.set(xscale="log", yscale="log")
     axes.xaxis.set_major_locator(LogLocator(subs=(1, 3)))
     axes.xaxis.set_major_formatter(ScalarFormatter())
-    axes.xaxis.set_minor_formatter(NullFormatter())
+    for axis in (axes.xaxis, axes.yaxis):
+        axis.set_minor_locator(NullLocator())  # ticks take most of the time of drawing
     return axes
 
 
@@ -134,7 +134,7 @@ def _plot_power(axes: Axes, ell: np.ndarray, cl: np.ndarray, **style: Any) -> No
 
 
 def _axes(horizontal: str, vertical: str) -> Axes:
-    axes = Figure(figsize=_PLOT_SIZE, layout="constrained").subplots()
+    axes = Figure(figsize=_PLOT_SIZE).add_axes(_PLOT_AREA)
     axes.set_xlabel(horizontal, size=9)
     axes.set_ylabel(vertical, size=9)
     axes.tick_params(which="both", labelsize=8)
@@ -145,6 +145,6 @@ def _axes(horizontal: str, vertical: str) -> Axes:
 def _finished(axes: Axes) -> Figure:
     count = len(axes.get_legend_handles_labels()[1])
     if count:
-        axes.legend(fontsize=8, frameon=False, ncols=3 if count > 4 else 1)
+        axes.legend(fontsize=7 if count > 4 else 8, frameon=False, ncols=3 if count > 4 else 1, columnspacing=1)
     assert isinstance(axes.figure, Figure)
     return axes.figure

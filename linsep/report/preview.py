@@ -1,10 +1,12 @@
 """Maps and spectra of any size, made small, so that a report never holds a full-resolution map."""
 
 from dataclasses import dataclass
+from functools import cache, partial
 from typing import Self
 
 import numpy as np
 
+from ..model.band import STOKES_BY_ROWS
 from ..operators.healpix import pixels_holding
 from ..solution import Solution
 
@@ -28,7 +30,8 @@ class Power:
         space = solution.system.geometry.modes(solution.problem.lmax[name])
         prior = solution.prior_spectrum(name)
         rows = [None if cl is None else np.atleast_2d(cl)[:3] for cl in (solution.spectrum(name), prior)]
-        ell, modes = space.ell, space.multiplicity
+        ell = space.ell
+        modes = space.multiplicity
         if solution.problem.bands[0].pixel_size is not None:
             _, ring = np.unique(np.floor(8 * np.log2(np.maximum(ell, 0.5))), return_inverse=True)
             modes = np.bincount(ring)
@@ -38,11 +41,11 @@ class Power:
         return cls(ell, modes, rows[0], rows[1])
 
 
-def preview(values: np.ndarray, *, patch: bool) -> np.ndarray:
-    """One map, averaged down to a size fit for drawing. It is NaN where nothing was observed."""
+def preview(values: np.ndarray) -> np.ndarray:
+    """One HEALPix map or image, averaged down to a size fit for drawing. It is NaN where nothing was observed."""
     import healpy
 
-    if patch:
+    if values.ndim == 2:
         factor = -(-max(values.shape) // PATCH_SIDE)
         padded = np.pad(values.astype(float), [(0, -side % factor) for side in values.shape], constant_values=np.nan)
         return _mean(padded.reshape(padded.shape[0] // factor, factor, -1, factor), (1, 3))
@@ -59,13 +62,45 @@ def preview(values: np.ndarray, *, patch: bool) -> np.ndarray:
     return healpy.reorder(np.concatenate(parts), n2r=True)
 
 
-def mollweide(values: np.ndarray, width: int) -> np.ndarray:
-    """An image of a RING map in the astronomers' orientation, NaN outside the ellipse."""
+def stokes_maps(values: np.ndarray, dimensions: int) -> dict[str, np.ndarray]:
+    """One map of so many `dimensions`, or a stack of them, by Stokes parameter."""
+    rows = values.reshape(-1, *values.shape[-dimensions:])
+    return dict(zip(STOKES_BY_ROWS[len(rows)], rows, strict=True))
+
+
+def in_cells(values: np.ndarray, count: int) -> np.ndarray:
+    """A preview whose observed pixels hold their mean over one of about `count` cells of the observed area."""
     import healpy
 
-    nside = healpy.npix2nside(values.size)
-    image = healpy.projector.MollweideProj(xsize=width).projmap(values, lambda x, y, z: healpy.vec2pix(nside, x, y, z))
-    return np.where(np.isfinite(image), image, np.nan)
+    seen = np.isfinite(values)
+    side = max(round(np.sqrt(seen.sum() / count)), 1)
+    if values.ndim == 2:
+        rows, columns = np.indices(values.shape) // side
+        cell = rows * values.shape[1] + columns
+    else:
+        nside = healpy.npix2nside(values.size)
+        cell = pixels_holding(max(nside // side, 1), nside, np.arange(values.size))
+    means = np.bincount(cell[seen], values[seen]) / np.maximum(np.bincount(cell[seen]), 1)
+    averaged = np.full(values.shape, np.nan)
+    averaged[seen] = means[cell[seen]]
+    return averaged
+
+
+def mollweide(values: np.ndarray, width: int, outside: float) -> np.ndarray:
+    """An image, from the bottom row up, of a RING map along the first axis, in the astronomers' orientation."""
+    pixels = _mollweide_pixels(len(values), width)
+    image = values[pixels]
+    image[pixels < 0] = outside
+    return image
+
+
+@cache
+def _mollweide_pixels(size: int, width: int) -> np.ndarray:
+    import healpy
+
+    locate = partial(healpy.vec2pix, healpy.npix2nside(size))
+    numbers = healpy.projector.MollweideProj(xsize=width).projmap(np.arange(size), locate)
+    return np.where(np.isfinite(numbers), numbers, -1).astype(int)
 
 
 def _mean(values: np.ndarray, axes: tuple[int, ...] = (1,)) -> np.ndarray:

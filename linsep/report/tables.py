@@ -3,22 +3,28 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, fields, is_dataclass
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior
+from ..model.sed import SED
 from ..system.mixing import mixing_matrix
 
 if TYPE_CHECKING:
+    from ..inference.verdict import BandFit
     from ..model.band import Band
     from ..model.component import Component
     from ..problem import Problem
-    from ..solution import ChiSquared
     from ..system import Observation
 
 Amplitudes = Mapping[str, Mapping[str, float]]
+_PRIOR_NAMES = {
+    "HarmonicPrior": "harmonic",
+    "GuessedSpectrum": "harmonic",
+    "LaplacianPrior": "Laplacian",
+    "EntropyPrior": "entropy",
+}
 
 
 @dataclass(frozen=True)
@@ -37,6 +43,12 @@ def pretty_unit(unit: str) -> str:
     return unit.replace("uK", "µK")
 
 
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{max(seconds, 0.1):.1f} s" if seconds < 10 else f"{seconds:.0f} s"
+    return f"{seconds / 60:.0f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
 def with_error(value: float, error: float | None) -> str:
     """A value to the precision that its error deserves."""
     if not error or not np.isfinite(error):
@@ -47,8 +59,8 @@ def with_error(value: float, error: float | None) -> str:
     return f"{value:.{max(digits, 0)}f} ± {error:.{max(digits, 0)}f}"
 
 
-def bands_table(problem: Problem, units: Mapping[str, str]) -> Table:
-    """`units` are those that the bands' files were read in."""
+def bands_table(problem: Problem, units: Mapping[str, str], learnt: Sequence[str] = ()) -> Table:
+    """`units` are those that the bands' files were read in. The noise of the bands `learnt` is not yet known."""
     rows = [
         (
             seen.name,
@@ -57,7 +69,7 @@ def bands_table(problem: Problem, units: Mapping[str, str]) -> Table:
             _grid(seen.band),
             pretty_unit(units[seen.name]),
             f"{seen.sky_fraction:.1%}",
-            f"{_typical_noise(seen):.3g}",
+            "learnt" if seen.name in learnt else f"{_typical_noise(seen):.3g}",
             _beam(seen.band),
         )
         for seen in problem.observations
@@ -89,12 +101,20 @@ def mixing_table(problem: Problem, polarized: bool = False) -> Table:
     return Table(f"Mixing matrix{' of Q and U' * polarized}, in µK_CMB per unit amplitude", ("band", *names), rows)
 
 
-def fit_table(fits: Mapping[str, ChiSquared], poor: Sequence[str]) -> Table:
+def fit_table(fits: Mapping[str, BandFit]) -> Table:
+    remarks = {"good": "", "caution": "stands out", "bad": "fits badly"}
     rows = [
-        (name, f"{fit.value:,.0f}", f"{fit.count:,}", f"{fit.reduced:.3f}", "too high" if name in poor else "")
+        (
+            name,
+            f"{fit.count:,}",
+            f"{fit.chi_squared:,.0f}",
+            f"{fit.expected:,.0f}" if np.isfinite(fit.expected) else "",
+            f"{fit.ratio:.3f}" if np.isfinite(fit.ratio) else "",
+            remarks[fit.level],
+        )
         for name, fit in fits.items()
     ]
-    return Table("χ² by band", ("band", "χ²", "data", "χ² per datum", ""), rows)
+    return Table("χ² by band", ("band", "data", "χ²", "expected", "ratio", ""), rows)
 
 
 def rank_table(rank: np.ndarray) -> Table:
@@ -112,8 +132,12 @@ def amplitudes_table(amplitudes: Amplitudes, errors: Amplitudes) -> Table:
 
 
 def amplitude_unit(component: Component) -> str:
+    return with_pivot(pretty_unit(component.unit), component)
+
+
+def with_pivot(text: str, component: Component) -> str:
     pivot = getattr(component.sed, "pivot", None)
-    return pretty_unit(component.unit) + (f" at {pivot:g} GHz" if pivot else "")
+    return f"{text} at {pivot:g} GHz" if pivot else text
 
 
 def _is_single_frequency(band: Band) -> bool:
@@ -139,20 +163,18 @@ def _beam(band: Band) -> str:
 
 
 def _sed(sed: Any) -> str:
-    if not is_dataclass(sed):
+    if not isinstance(sed, SED):
         return "given per band"
     symbols = {"beta": "β", "temperature": "T"}
-    values = {symbols[field.name]: getattr(sed, field.name) for field in fields(sed) if field.name in symbols}
-    shown = (f"{symbol} map" if np.ndim(value) else f"{symbol} = {value:g}" for symbol, value in values.items())
+    values = {symbols.get(name, name): parameter.value for name, parameter in sed.parameters.items()}
+    shown = (f"{symbol} map" if np.ndim(value) else f"{symbol} = {value:.4g}" for symbol, value in values.items())
     return ", ".join([type(sed).__name__, *shown])
 
 
 def _prior(component: Component) -> str:
-    prior, text = component.prior, "flat"
-    if isinstance(prior, EntropyPrior):
-        text = f"entropy, m = {prior.m:g}, α = {prior.weight:.3g}"
-    elif isinstance(prior, HarmonicPrior | LaplacianPrior):
-        theta = "/".join(f"{value:.3g}" for value in np.ravel(prior.theta or 0))
-        text = "harmonic" if isinstance(prior, HarmonicPrior) else "Laplacian"
-        text += "" if theta == "1" else f", θ = {theta}"
+    prior = component.prior_or_flat
+    text = "flat" if component.prior is None else _PRIOR_NAMES.get(type(prior).__name__, type(prior).__name__)
+    weight = "/".join(f"{value:.3g}" for value in np.ravel(prior.weight))
+    if component.prior is not None and weight != "1":
+        text += f", {prior.symbol} = {weight}"
     return text + (", template" if component.template else "") + ("" if component.mean is None else ", mean")

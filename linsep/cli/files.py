@@ -1,0 +1,86 @@
+"""The FITS files of a run: their names, their headers and their writing. Only the leader writes."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+
+from ..io import fits_output
+from ..io.assemble import band_source
+from ..io.fits_output import Cards
+from ..io.output import file_stems
+from ..solution import Solution
+from .destination import Destination
+from .job import Job
+from .record import Record
+
+_ALM_BYTES = 10  # in a file, for each real unknown: half of an index and of a complex number
+
+
+class Files:
+    """`stems` and `band_stems` give the start of each component's and each band's file names."""
+
+    def __init__(self, job: Job, destination: Destination, record: Record) -> None:
+        self._job = job
+        self._options = job.settings.output
+        self._destination = destination
+        self._record = record
+        self.stems = file_stems(job.settings.components)
+        self.band_stems = file_stems(job.settings.bands)
+
+    def names(self, kinds: Iterable[str]) -> list[str]:
+        """The files of a solve, and those of further `kinds` for each component."""
+        kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
+        components = [f"{stem}_{kind}.fits" for stem in self.stems.values() for kind in kinds]
+        return components + [f"{stem}_residual.fits" for stem in self.band_stems.values()]
+
+    def size(self, extra_maps: int) -> int:
+        """About how many bytes they take, with `extra_maps` further maps of each component."""
+        problem = self._job.problem
+        options = self._options
+        pixels = 12 * options.nside**2 if options.nside else np.prod(problem.system.geometry.shape)
+        values = (1 + extra_maps) * pixels * sum(1 if c.stokes == "I" else 3 for c in problem.components)
+        values += options.residuals * sum(np.prod(band.shape) for band in problem.bands)
+        coefficients = problem.system.space.whole_size * (1 + options.inverse_filtered)
+        return int(values * np.dtype(self._dtype).itemsize + _ALM_BYTES * coefficients)
+
+    def write_map(
+        self, solution: Solution, name: str, kind: str, values: np.ndarray, unit: str, cards: Cards | None = None
+    ) -> None:
+        """A map of the component `name`."""
+        if path := self._staged(self.stems[name], kind):
+            header = {**self._record.component_cards(solution, name, kind), **(cards or {})}
+            self._write(path, values, unit, header, next(iter(self._job.settings.bands)))
+
+    def write_alm(self, solution: Solution, name: str, kind: str, alm: np.ndarray, unit: str) -> None:
+        """The coefficients of the component `name`. Those of a patch are an image."""
+        if path := self._staged(self.stems[name], kind):
+            cards = dict(self._record.component_cards(solution, name, kind))
+            cards |= {"FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
+            pixel_size = solution.problem.bands[0].pixel_size
+            if pixel_size is None:
+                fits_output.write_alm(path, alm, unit=unit, cards=cards)
+            else:
+                fits_output.write_patch(path, alm, unit=unit, pixel_size=pixel_size, cards=cards, dtype=np.float64)
+
+    def write_residual(self, solution: Solution, band: str, values: np.ndarray) -> None:
+        if path := self._staged(self.band_stems[band], "residual"):
+            self._write(path, values, "uK_CMB", self._record.residual_cards(solution, band), band)
+
+    @property
+    def _dtype(self) -> type:
+        return np.float32 if self._options.precision == "single" else np.float64
+
+    def _staged(self, stem: str, kind: str) -> Path | None:
+        folder = self._destination.folder
+        return None if folder is None else folder.stage(f"{stem}_{kind}.fits")
+
+    def _write(self, path: Path, values: np.ndarray, unit: str, cards: Cards, band: str) -> None:
+        """An image takes its place on the sky from `band`."""
+        pixel_size = self._job.problem.bands[0].pixel_size
+        if pixel_size is None:
+            fits_output.write_map(path, values, unit=unit, cards=cards, dtype=self._dtype)
+            return
+        source = band_source(self._job.run, band)
+        cards = {**fits_output.world_coordinates(source.file, source.info.hdu), **cards}
+        fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards=cards, dtype=self._dtype)

@@ -1,0 +1,33 @@
+"""`linsep check` and `linsep solve`."""
+
+from pathlib import Path
+
+from . import cost
+from .evidence import after_learning
+from .job import Job
+from .results import Results
+
+
+def check(job: Job) -> None:
+    work = cost.solving(job)
+    for table in job.model_tables(job.problem):
+        job.terminal.table(table)
+    job.terminal.say()
+    if job.learns:
+        job.terminal.say(f"First to be learnt by evidence: {'; '.join(job.learns)}.")
+    cost.refuse_early(job, work)
+    cost.announce(job, work, Results(job, "solve").files.size(0))
+    job.terminal.say(f"Nothing was solved. `linsep solve` will write its results in {job.run.output}.")
+
+
+def solve(job: Job) -> Path:
+    """Returns the folder of the results."""
+    results = Results(job, "solve")
+    with results.pending(*cost.solving(job)):
+        problem, solution = after_learning(job, results)
+        if solution is None or job.settings.solve.method != "cg":
+            with job.task("Solving") as task:
+                solution = problem.solve(progress=task.solver, **job.solve_options, **results.destination.checkpoint())
+        results.assess(solution)
+        results.finish(solution)
+    return results.path

@@ -1,0 +1,117 @@
+"""One band's residual beside the trials', and how far it may stray."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from scipy.special import fdtr, fdtrc
+
+from .residuals import Octaves, Residual
+from .result import BandFit, Level
+
+# A misfit must be both significant and large, since no real noise model is exact.
+CHANCE = 3e-7  # 5σ, so that the hundred or so tests of a run raise no false alarm
+LARGEST_CHI_SQUARED = 1.2  # over the expected; real noise levels are seldom known better
+LARGEST_POWER = 2.0  # in an octave, over the expected: errors on those scales are then 40% too small
+NOTABLE_POWER = 1.5
+SMALLEST_CHI_SQUARED = 0.5
+NOTABLE_KURTOSIS = 2.0  # over the trials'; one pixel in 30,000 at 17σ doubles it
+_LEAST_EXPECTED = 2.0  # units of χ² below which an octave is not judged
+_FEWEST_FOR_KURTOSIS = 500  # units of χ², from which a doubled kurtosis is far beyond chance
+
+
+class Comparison:
+    """The tables are (field, octave).
+
+    An expected χ² of ν is a sum of squares of variance at most 1, so it has at least ν degrees of freedom. Taking ν
+    itself in the F test errs towards silence.
+
+    Attributes:
+        expected, expected_power: The trials' mean Σz², and its parts.
+        ratio, power_ratio: The data's over those.
+    """
+
+    def __init__(self, octaves: Octaves, found: Residual, trials: Sequence[Residual]) -> None:
+        self.octaves = octaves
+        self.found = found
+        self.trials = trials
+        self.name = octaves.observation.name
+        self.expected = float(np.mean([trial.square for trial in trials]))
+        self.expected_power = np.mean([trial.power for trial in trials], axis=0)
+        self.ratio = found.square / self.expected if self.expected >= _LEAST_EXPECTED else np.nan
+        self.power_ratio = found.power / np.where(self.expected_power >= _LEAST_EXPECTED, self.expected_power, np.nan)
+
+    @property
+    def has_excess(self) -> bool:
+        """Whether χ² as a whole is too high."""
+        return bool(self._exceeds(self.found.square, self.expected, LARGEST_CHI_SQUARED))
+
+    @property
+    def has_deficit(self) -> bool:
+        chance = fdtr(self.expected, len(self.trials) * self.expected, self.ratio)
+        return bool(self.ratio < SMALLEST_CHI_SQUARED and chance < CHANCE)
+
+    def octaves_above(self, limit: float, level: float = 1.0) -> np.ndarray:
+        """Where the power is significantly, and `limit` times, above that of noise of `level` times the variance."""
+        return self._exceeds(self.found.power / level, self.expected_power, limit)
+
+    def _exceeds(self, found: np.ndarray | float, expected: np.ndarray | float, limit: float) -> np.ndarray:
+        """Where nearly nothing is expected, what is found is still held against `_LEAST_EXPECTED`."""
+        freedom = np.maximum(expected, _LEAST_EXPECTED)
+        ratio = found / freedom
+        return (ratio > limit) & (fdtrc(freedom, len(self.trials) * freedom, ratio) < CHANCE)
+
+    @property
+    def kurtosis(self) -> float:
+        """The data's over the trials'. It is 1 if the residual is as Gaussian as it should be."""
+        if self.expected < _FEWEST_FOR_KURTOSIS or self.found.square == 0:
+            return 1.0
+        expected = np.mean([trial.fourth / trial.square**2 for trial in self.trials])
+        return float(self.found.fourth / self.found.square**2 / expected)
+
+    @property
+    def has_peaks(self) -> bool:
+        """Outliers that are small beside the stated noise do no harm."""
+        expected = np.mean([trial.fourth for trial in self.trials])
+        return bool(self.kurtosis > NOTABLE_KURTOSIS and self.found.fourth > NOTABLE_KURTOSIS * expected)
+
+    @property
+    def level(self) -> Level:
+        if self.has_excess or self.octaves_above(LARGEST_POWER).any():
+            return "bad"
+        return "caution" if self.octaves_above(NOTABLE_POWER).any() or self.has_peaks or self.has_deficit else "good"
+
+    @property
+    def worst_octave(self) -> tuple[int, int] | None:
+        """The field and the octave with the highest ratio among those that stand out."""
+        ratios = self.octaves_above(NOTABLE_POWER) * self.found.power / np.maximum(self.expected_power, _LEAST_EXPECTED)
+        return divmod(int(ratios.argmax()), ratios.shape[1]) if ratios.any() else None
+
+    @property
+    def severity(self) -> float:
+        """Twice the log-likelihood that the band would gain if its variance were free in each octave and above them."""
+        found = np.append(self.found.power, self.found.square - self.found.power.sum())
+        expected = np.append(self.expected_power, self.expected - self.expected_power.sum())
+        expected = np.maximum(expected, _LEAST_EXPECTED)
+        ratio = np.maximum(found / expected, 1)
+        return float(expected @ (ratio - 1 - np.log(ratio)))
+
+    @property
+    def finest_ratio(self) -> float:
+        """The ratio above the octaves, or in the last one if little lies above it."""
+        expected = self.expected - self.expected_power.sum()
+        if expected > 0.1 * self.expected:
+            return float(max(self.found.square - self.found.power.sum(), 1e-3 * expected) / expected)
+        return float(np.nan_to_num(self.pooled_ratio(self.octaves.edges[1:] > self.octaves.lmax), nan=1.0))
+
+    def pooled_ratio(self, chosen: np.ndarray) -> float:
+        """The ratio of the power in some octaves, or NaN if too little is expected there."""
+        expected = np.sum(chosen * self.expected_power)
+        return float(np.sum(chosen * self.found.power) / expected) if expected >= _LEAST_EXPECTED else np.nan
+
+    def as_fit(self, chi_squared: float) -> BandFit:
+        """`chi_squared` is rᵀN⁻¹r, which is Σz² unless the noise is correlated."""
+        expected = self.expected * (chi_squared / self.found.square if self.found.square else 1)
+        error = np.sqrt(2 * (1 + 1 / len(self.trials)) / np.maximum(self.expected_power, _LEAST_EXPECTED))
+        ratios, errors = (dict(zip(self.octaves.kinds, table, strict=True)) for table in (self.power_ratio, error))
+        count = self.octaves.observation.noise.count
+        return BandFit(self.level, chi_squared, count, expected, self.octaves.edges, ratios, errors)

@@ -1,0 +1,63 @@
+"""The verdict passes right models, and names the cause of a wrong one."""
+
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from faulty_skies import faulty_sky
+
+import linsep as ls
+from linsep.inference.verdict import judge
+
+
+def verdict_on(bands, components):
+    solution = ls.Problem(bands, components).solve()
+    return judge(solution.posterior, solution.x)
+
+
+@pytest.mark.parametrize(
+    ("fault", "level", "cause", "words"),
+    [
+        (None, "good", None, "is expected"),
+        ("beam", "bad", "beam", "of 100 is a copy of the sky's small scales, so its beam is wider"),
+        ("calibration", "bad", "calibration", "100 is brighter"),
+        ("noise level", "bad", "noise level", "excess of 100"),
+        ("overstated noise", "caution", "noise level", "too low"),
+        ("smoothed noise", "bad", "correlated noise", "smoothed"),
+        ("1/f in one band", "bad", "correlated noise", "excess of 100"),
+        ("1/f in every band", "bad", "correlated noise", "1/f"),
+        ("sources", "bad", "sources", "excess of 30"),
+        ("Gaussian component", "bad", "missing component", "share one pattern"),
+        ("Galactic component", "bad", "missing component", "part of the sky"),
+        ("lmax", "bad", "lmax", "above l = 15"),
+    ],
+)
+def test_the_cause_is_named(fault, level, cause, words):
+    verdict = verdict_on(*faulty_sky(fault))
+    assert (verdict.level, verdict.cause) == (level, cause)
+    assert words in verdict.detail
+
+
+def test_the_expected_chi_squared_is_that_of_the_dense_posterior():
+    bands, components = faulty_sky(None, nside=8)
+    solution = ls.Problem([replace(band, offsets=True) for band in bands[2:]], components).solve()
+    system = solution.system
+    response, weight = system.response.dense(), system.noise_inverse.dense()
+    leverage = np.einsum("ij,ji->i", weight @ response, np.linalg.pinv(system.matrix.dense()) @ response.T)
+    fits = judge(solution.posterior, solution.x).bands
+    for (name, fit), own in zip(fits.items(), np.split(leverage, 4), strict=True):
+        assert fit.chi_squared == pytest.approx(solution.chi_squared[name].value)
+        assert abs(fit.expected - (fit.count - own.sum())) < 3 * np.sqrt(2 * fit.expected / 4)
+
+
+def test_a_model_that_matches_any_data_is_not_said_to_fit():
+    data = np.random.default_rng(0).normal(size=(2, 12, 12))
+    bands = [ls.Band(frequency=nu, data=d, variance=1.0, pixel_size=5.0) for nu, d in zip((90, 150), data, strict=True)]
+    components = [ls.Component("cmb", ls.sed.CMB()), ls.Component("other", np.array([1.0, 3.0]))]
+    assert verdict_on(bands, components).headline == "χ² cannot test this model."
+
+
+def test_without_gaussian_draws_chi_squared_is_held_against_the_number_of_data():
+    bands, (cmb, dust) = faulty_sky("noise level", nside=8)
+    verdict = verdict_on(bands, [cmb, replace(dust, prior=ls.EntropyPrior(dust.prior.cl))])
+    assert [name for name, fit in verdict.bands.items() if fit.level == "bad"] == ["100"]
