@@ -118,7 +118,7 @@ def _from_file(source: Source, stokes: str, form: str, data: Source) -> np.ndarr
     pairs = column_pairs(source, stokes, form)
     if pairs is None:
         return _as_variance(rows, form, data)
-    if all(first == second for first, second in pairs):
+    if all(pair[0] == pair[1] for pair in pairs):
         kept = [pairs.index(2 * parameter) for parameter in stokes]
         return _as_variance(rows[kept if len(stokes) > 1 else kept[0]], form, data)
     convention = source.convention or source.info.convention or data.convention or data.info.convention

@@ -89,7 +89,7 @@ def checked(given: Any, what: str, low: float, high: float, unit: str = "") -> f
     values = np.ma.asarray(in_unit(given, unit, what))
     if values.dtype.kind not in "fiu" or values.size == 0:
         raise InputError(f"{what} must be a number, not {given!r}.")
-    numbers = values.astype(float).filled(np.nan) if np.ma.is_masked(values) else np.asarray(values.data)
+    numbers = np.ma.filled(values.astype(float), np.nan) if np.ma.is_masked(values) else np.asarray(values.data)
     if not (low < numbers.min() and numbers.max() < high):
         outside = numbers.size - np.count_nonzero((low < numbers) & (numbers < high))
         found = f"{outside} pixels do not. Fill them with a typical value" if numbers.ndim else f"it is {numbers}"
