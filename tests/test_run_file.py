@@ -78,7 +78,7 @@ def test_quoted_numbers_and_any_letter_case(tmp_path):
 
 def test_band_keys_are_those_of_the_reader():
     keywords = set(inspect.signature(read_band).parameters) - {"path", "name", "noise"}
-    assert set(schema.BandSection.model_fields) == keywords | {"map"}
+    assert set(schema.BandSection.model_fields) == keywords | {"map", "simulations"}
 
 
 def test_every_key_is_in_the_manual():
@@ -244,3 +244,21 @@ def test_noise_that_nobody_states_starts_from_the_maps_own_scatter(tmp_path, key
     (stated,), _ = build(save(tmp_path, settings))
     assert assemble.bands_to_learn(read_run_file(run.path)) == []
     np.testing.assert_allclose(stated.variance * stated.noise_scale, band.variance * band.noise_scale)
+
+
+def test_simulations_are_paired_in_numerical_order_and_read_like_their_band(tmp_path):
+    _, settings = sphere_run(tmp_path)
+    settings["bands"]["mid"]["unit"] = "mK_CMB"
+    for name, band in settings["bands"].items():
+        band["simulations"] = f"{name}_*.fits"
+        for number in (10, 9):
+            hp.write_map(
+                tmp_path / f"{name}_{number}.fits", np.full(12 * NSIDE**2, 1.0 * number), column_units="uK_CMB"
+            )
+    run = read_run_file(save(tmp_path, settings))
+    found = [(label, [values[0] for values in read()]) for label, read in assemble.simulation_readers(run)]
+    assert found == [("low_9", [9, 9000, 9]), ("low_10", [10, 10000, 10])]
+    assert run.moved_to(tmp_path / "results")["bands"]["low"]["simulations"] == "../low_*.fits"
+    (tmp_path / "high_9.fits").unlink()
+    with pytest.raises(ls.InputError, match="equally many"):
+        assemble.simulation_readers(run)

@@ -1,6 +1,6 @@
 """All that the commands need to turn a run file into bands and components, and fitted values back into its keys."""
 
-from .run_bands import band_readers, band_source, band_unit, bands_to_learn, fitted_noise_settings, warn_of_slips
+from .run_bands import band_readers, band_source, band_unit, bands_to_learn, fitted_noise_settings, simulation_readers
 from .run_components import build_components, default_fit, names_to_learn
 from .seds import sed_settings
 
@@ -14,5 +14,5 @@ __all__ = [
     "fitted_noise_settings",
     "names_to_learn",
     "sed_settings",
-    "warn_of_slips",
+    "simulation_readers",
 ]

@@ -5,6 +5,8 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..model.band import Band
 from ..model.band_checks import same_map_error
@@ -17,6 +19,9 @@ from .sections import is_word
 from .sources import Source
 
 _MAP_KEYS = ("variance", "rms", "inverse_variance", "hits", "mask", "polarization_mask")
+# The keys that say how a file's numbers become a band's `data`.
+_DATA_KEYS = {"frequency", "preset", "stokes", "column", "hdu", "unit", "ordering", "convention", "pixel_size"}
+_DATA_KEYS |= {"ignore_wcs", "bandpass", "bandpass_convention", "mjysr_per_kelvin"}
 
 
 def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
@@ -25,7 +30,10 @@ def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
     for name in run.settings.bands:
         with naming(f"band {name!r}"):
             source = band_source(run, name)
-            options = {key: _option(run, key, entry, source) for key, entry in run.band(name).given("map").items()}
+            options = {
+                key: _option(run, key, entry, source)
+                for key, entry in run.band(name).given("map", "simulations").items()
+            }
             if (key := _unknown_level(run, name)) is None:
                 readers[name] = partial(read_band, source.file, name=name, **options)
             else:
@@ -46,14 +54,35 @@ def fitted_noise_settings(run: RunFile, name: str, noise_scale: float) -> dict[s
     return {key: (noise_scale / run.band(name).noise_scale) ** 0.5}
 
 
-def warn_of_slips(run: RunFile) -> None:
-    """Refuse patches that lie in different places."""
-    sources = {name: band_source(run, name) for name in run.settings.bands if not run.band(name).ignore_wcs}
-    placed = [(name, source.info) for name, source in sources.items() if source.placement and source.info.pixel_size]
-    for name, info in placed[1:]:
-        placed[0][1].placement.check_matches(
-            info.placement, info.pixel_size, f"the bands {placed[0][0]!r} and {name!r}"
-        )
+def simulation_readers(run: RunFile) -> list[tuple[str, Callable[[], list[np.ndarray]]]]:
+    """For each simulated data set, a label and the call that reads it: one map per band, like that band's `data`.
+
+    The n-th files that the bands' `simulations` match make one set. The label is the name of the first band's.
+    """
+    files = {}
+    readers = []
+    for name in run.settings.bands:
+        with naming(f"band {name!r}"):
+            section = run.band(name)
+            if section.simulations is None:
+                raise InputError('`simulations` is missing. Name its simulated maps, as in "sims/143_*.fits".')
+            files[name] = run.locate_all(section.simulations)
+            own = band_source(run, name)
+            options = {
+                key: _option(run, key, entry, own) for key, entry in section.given().items() if key in _DATA_KEYS
+            }
+            if section.preset is None:
+                options.setdefault("frequency", own.info.frequency)
+            readers.append(partial(read_band, name=name, rms=1.0, fwhm=0.0, **options))
+    counts = {name: len(found) for name, found in files.items()}
+    if len(set(counts.values())) > 1:
+        raise InputError(f"the bands' `simulations` must match equally many files, but match {counts}.")
+
+    def read(paths: tuple[Path, ...]) -> list[np.ndarray]:
+        return [np.asarray(reader(path).data) for reader, path in zip(readers, paths, strict=True)]
+
+    sets = zip(*files.values(), strict=True)
+    return [(Path(paths[0].name.removesuffix(".gz")).stem, partial(read, paths)) for paths in sets]
 
 
 def _unknown_level(run: RunFile, name: str) -> str | None:

@@ -1,12 +1,13 @@
 """Reading a run file, with mistakes reported in the file's own terms."""
 
+import glob
 import re
 import reprlib
 import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from os.path import relpath
+from os.path import expanduser, relpath
 from pathlib import Path
 from typing import Any
 
@@ -42,6 +43,14 @@ class RunFile:
         self.located[name] = path
         return path
 
+    def locate_all(self, pattern: str) -> list[Path]:
+        """The files that match a pattern such as "sims/*.fits", with sim9 before sim10."""
+        names = glob.glob(expanduser(pattern), root_dir=self.data_folder) if "\0" not in pattern else []
+        if not names:
+            raise InputError(f"no file matches {pattern!r}. Paths are relative to the run file.")
+        names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
+        return [self.locate(name) for name in names]
+
     def file_options(self, entry: str | Section) -> dict[str, Any]:
         """The options for a reader, from a file's name or its table, with `file` located."""
         options = {"file": entry} if isinstance(entry, str) else entry.given()
@@ -61,6 +70,9 @@ class RunFile:
                 return [moved(value) for value in entry]
             return path_from(folder, self.located[entry]) if isinstance(entry, str) and entry in self.located else entry
 
+        for band in self.settings.bands.values():
+            if band.simulations is not None:
+                self.located[band.simulations] = _inside(self.data_folder, band.simulations)
         settings = self.settings.model_dump(exclude={"data_folder"}, exclude_unset=True, exclude_none=True)
         settings.get("output", {}).pop("folder", None)
         return settings | {key: moved(settings[key]) for key in settings.keys() & {"every_band", "bands", "components"}}

@@ -74,6 +74,7 @@ class BandSection(Section):
     offsets: Annotated[Literal[True, False, "monopole"], LOWER] = True
     templates: dict[str, Map] = Field(default_factory=dict)
     same_map: bool = False
+    simulations: Text | None = None
 
     def over(self, defaults: Self) -> Self:
         """This band with the keys it lacks taken from `defaults`. Its own noise or beam displaces theirs."""
@@ -97,6 +98,12 @@ SEDName = Annotated[str, AfterValidator(_known_sed)]
 Fit = Annotated[
     Annotated[Annotated[Literal["theta", "slope", "bands", False], LOWER], Tag("<one>")]
     | Annotated[list[Whole], Tag("<list>")],
+    Discriminator(one_or_list),
+]
+
+
+SEDFit = Annotated[
+    Annotated[Annotated[Literal["free"], LOWER], Tag("<one>")] | Annotated[list[Text], Tag("<list>")],
     Discriminator(one_or_list),
 ]
 
@@ -153,6 +160,7 @@ class ComponentSection(SEDSection):
     template: TemplateSection | None = None
     mean: MeanSection | None = None
     fit: Fit | None = None
+    fit_sed: SEDFit | None = None
 
     @model_validator(mode="after")
     def _check_prior(self) -> Self:
@@ -212,6 +220,8 @@ class EvidenceSection(Section):
     noise: Annotated[
         Annotated[bool, Tag("<one>")] | Annotated[list[Text], Tag("<list>")], Discriminator(one_or_list)
     ] = False
+    knees: list[Text] = Field(default_factory=list)
+    gains: list[Text] = Field(default_factory=list)
     probes: Count | None = None
     log_evidence: bool = False
 
