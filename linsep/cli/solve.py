@@ -2,6 +2,7 @@
 
 from pathlib import Path
 
+from ..solution import Solution
 from . import cost
 from .evidence import after_learning
 from .job import Job
@@ -24,10 +25,16 @@ def solve(job: Job) -> Path:
     """Returns the folder of the results."""
     results = Results(job, "solve")
     with results.pending(*cost.solving(job)):
-        problem, solution = after_learning(job, results)
-        if solution is None or job.settings.solve.method != "cg":
-            with job.task("Solving") as task:
-                solution = problem.solve(progress=task.solver, **job.solve_options, **results.destination.checkpoint())
+        solution = solve_mean(job, results)
         results.assess(solution)
         results.finish(solution)
     return results.path
+
+
+def solve_mean(job: Job, results: Results) -> Solution:
+    """The posterior mean, once whatever the run file leaves out is learnt."""
+    problem, solution = after_learning(job, results)
+    if solution is not None and job.settings.solve.method == "cg":
+        return solution
+    with job.task("Solving") as task:
+        return problem.solve(progress=task.solver, **job.solve_options, **results.destination.checkpoint())

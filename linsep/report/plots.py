@@ -52,12 +52,12 @@ def convergence_figure(history: np.ndarray, tol: float) -> Figure:
     axes.semilogy(np.arange(len(history)), history, marker="." if len(history) < 80 else None)
     axes.axhline(tol, color="k", linestyle=":", label=f"tolerance, {tol:g}")
     axes.xaxis.set_major_locator(MaxNLocator(6, integer=True))
-    return _finished(axes)
+    return finished(axes)
 
 
 def spectrum_figure(power: Power, unit: str) -> Figure:
     """D_l of a solution against its prior's."""
-    axes = _spectrum_axes(unit)
+    axes = spectrum_axes(unit)
     for row, found in enumerate(power.solution):
         prefix = f"{SPECTRA[row]} " if len(power.solution) > 1 else ""
         _plot_power(axes, power.ell, found, color=f"C{row}", linewidth=1, label=f"{prefix}solution")
@@ -65,19 +65,19 @@ def spectrum_figure(power: Power, unit: str) -> Figure:
             _plot_power(axes, power.ell, power.prior[row], color=f"C{row}", linestyle="--", label=f"{prefix}prior")
     low, high = axes.get_ylim()
     axes.set_ylim(max(low, 1e-9 * high), high)  # past the beam, a solution's power falls without end
-    return _finished(axes)
+    return finished(axes)
 
 
 def fitted_spectrum_figure(cl: np.ndarray, band_powers: Sequence[Any], unit: str) -> Figure:
     """A fitted prior's D_l, with the evidence's band powers, if it has any, as points with errors."""
-    axes = _spectrum_axes(unit)
+    axes = spectrum_axes(unit)
     for row, values in enumerate(np.atleast_2d(cl)[:3]):
         _plot_power(axes, np.arange(values.size), values, color=f"C{row}", linewidth=1, label=SPECTRA[row])
     for power in band_powers:
         if power.detected:
             across = [[max(power.ell - power.lmin, 0)], [max(power.lmax - power.ell, 0)]]
             axes.errorbar(power.ell, power.dl, power.error, across, ".", color=f"C{'TEB'.index(power.kind)}", lw=0.8)
-    return _finished(axes)
+    return finished(axes)
 
 
 def residual_figure(fits: Sequence[tuple[float, BandFit]], kind: str) -> Figure:
@@ -95,7 +95,7 @@ def residual_figure(fits: Sequence[tuple[float, BandFit]], kind: str) -> Figure:
     axes.set_ylim(np.clip(low, 1e-3, 0.25), 2 * max(high, 4))
     axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1e3 * low else (1,)))
     axes.yaxis.set_major_formatter("{x:g}")
-    return _finished(axes)
+    return finished(axes)
 
 
 def profile_figure(profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Figure:
@@ -110,10 +110,10 @@ def profile_figure(profiles: Mapping[str, tuple[np.ndarray, np.ndarray]]) -> Fig
         axes.xaxis.set_major_locator(MaxNLocator(4))
     else:
         axes.xaxis.set_minor_formatter(NullFormatter())
-    return _finished(axes)
+    return finished(axes)
 
 
-def _spectrum_axes(unit: str) -> Axes:
+def spectrum_axes(unit: str) -> Axes:
     return _multipole_axes(f"ℓ(ℓ+1)Cℓ / 2π, ({pretty_unit(unit)})²")
 
 
@@ -142,7 +142,7 @@ def _axes(horizontal: str, vertical: str) -> Axes:
     return axes
 
 
-def _finished(axes: Axes) -> Figure:
+def finished(axes: Axes) -> Figure:
     count = len(axes.get_legend_handles_labels()[1])
     if count:
         axes.legend(fontsize=7 if count > 4 else 8, frameon=False, ncols=3 if count > 4 else 1, columnspacing=1)

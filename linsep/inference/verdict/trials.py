@@ -7,14 +7,19 @@ bright the sky, so a few iterations find it to a few percent.
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 import numpy as np
 
 from ...errors import InputError
 from ...posterior import Posterior
+from ...solvers.lockstep import Task, run_together
+from ...solvers.trace import settle
 from .residuals import Residual, octaves_of
 
-RELATIVE_ERROR = 0.03  # of e, which moves the total χ² by at most 0.1% of the number of unknowns
+# A solve ends when eᵀKe has gained less than this share over the last third of its steps. On the benchmark skies that
+# leaves e within 3%, after 6 to 10 steps. What is left raises the expected residuals, so it causes no false alarm.
+SETTLED = 0.003
 ENOUGH_DATA = 20_000  # trials are repeated until they hold this many data, whose χ² is then good to 1%,
 MOST_TRIALS = 4  # or until their scatter adds only an eighth to that of the real data
 
@@ -42,11 +47,17 @@ def run_trials(posterior: Posterior, seed: int = 0) -> list[Trial]:
         return []
     data = sum(observation.noise.count for observation in system.observations)
     seeds = np.random.SeedSequence(seed).spawn(min(-(-ENOUGH_DATA // data), MOST_TRIALS))
-    rhs = (system.fluctuation_rhs(np.random.default_rng(own)) for own in seeds)
+    errors = run_together([_solve_roughly(posterior, own) for own in seeds])
     bands = octaves_of(system)
     trials = []
-    for own, result in zip(seeds, posterior.solve_many(rhs, relative=RELATIVE_ERROR), strict=True):
-        parts = zip(bands, system.weighted_noise(np.random.default_rng(own)), system.predict(result.x), strict=True)
+    for own, (error, _) in zip(seeds, posterior.agreed(errors), strict=True):
+        parts = zip(bands, system.weighted_noise(np.random.default_rng(own)), system.predict(error), strict=True)
         residuals = [band.reduce(noise - band.observation.noise.apply(model)) for band, noise, model in parts]
-        trials.append(Trial(result.x, residuals))
+        trials.append(Trial(error, residuals))
     return trials
+
+
+def _solve_roughly(posterior: Posterior, seed: np.random.SeedSequence) -> Task[tuple[np.ndarray, float]]:
+    rhs = posterior.system.fluctuation_rhs(np.random.default_rng(seed))
+    energy = partial(posterior.system.space.dot, rhs)
+    return settle(posterior.solver, rhs, energy, lambda value: SETTLED * value, harmless=np.inf)
