@@ -93,7 +93,7 @@ class Car(Sphere):
         if shape[-2:] != self.shape:
             return self.whole_sky(0).grid_of(shape)
         missing = 4 * np.pi - self.pixel_area * self.pixels.whole_size
-        if self.is_rotated or missing > 2 * np.pi * (PLACE_ROUNDING * self.height) ** 2 + 1e-9:
+        if missing > 2 * np.pi * (PLACE_ROUNDING * self.height) ** 2 + 1e-9:
             raise ValueError(f"it must cover the sky, which this {self} does not; give a HEALPix map")
         return self, shape[:-2]
 

@@ -178,7 +178,7 @@ class Geometry(ABC):
         """
         rows = len(shape) - len(self.shape)
         if shape[max(rows, 0) :] != self.shape:
-            raise ValueError(f"a map of shape {shape} does not fit the grid, whose shape is {self.shape}")
+            raise ValueError(f"the {'patch' if self.is_flat else 'grid'} has shape {self.shape}, not {shape}")
         return self, shape[:rows]
 
     def to_vector(self, maps: np.ndarray) -> np.ndarray:

@@ -2,19 +2,18 @@
 
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
 from ..errors import InputError
 from ..model.band import Band
+from ..model.band_checks import MASK_THRESHOLD
 from ..model.units import microkelvin_per_unit
 from ..operators.geometry import Geometry
 from ..operators.healpix import Healpix
 from .arrays import as_real
-from .shares import MapShare
-
-MASK_THRESHOLD = 0.999  # an apodised mask counts as observed from here up
+from .shares import MapShare, own_pixels
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,9 +46,7 @@ class BandMaps:
             raise self.band.error(f"the {what} has shape {array.shape}, not {' or '.join(map(str, allowed))}")
         if isinstance(array, MapShare):
             return array.values
-        if self.band.nest and isinstance(self.geometry, Healpix):
-            return array[..., self.geometry.nested_index()]
-        return self.geometry.to_vector(array)
+        return own_pixels(self.band, self.geometry, values if hasattr(values, "wcs") else array, what)
 
     def read_rows(self, values: Any, what: str, *, or_intensity: bool = False) -> np.ndarray:
         """`read` for an array with one row per Stokes parameter, or with `or_intensity` for one map of I alone."""
@@ -64,8 +61,8 @@ class BandMaps:
     def write(self, rows: np.ndarray) -> np.ndarray:
         """The inverse of `read_rows`: whole maps in the band's own shape and ordering."""
         maps = np.array([self.geometry.to_map(row) for row in rows])
-        if self.band.nest and isinstance(self.geometry, Healpix):
-            maps = maps[:, self.geometry.base.nest2ring(np.arange(maps.shape[1]))]
+        if self.band.nest:
+            maps = maps[:, cast(Healpix, self.geometry).base.nest2ring(np.arange(maps.shape[1]))]
         return maps.reshape(self.band.shape)
 
     def unmasked(self) -> np.ndarray:
@@ -82,4 +79,4 @@ class BandMaps:
 
     def count(self, flags: np.ndarray) -> int:
         """How many are set, on all ranks together."""
-        return int(self.geometry.pixels.ranks.sum(np.count_nonzero(flags)))
+        return self.geometry.pixels.count(flags)
