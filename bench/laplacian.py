@@ -1,4 +1,4 @@
-"""Eq. 17 with pixel unknowns, beside SciPy's CG and pyamg as they come.
+"""Eq. 17 with pixel unknowns, beside SciPy's CG as it comes and pyamg at its best.
 
     python -m bench.laplacian                    # 512², 2048² and nside 512
     python -m bench.laplacian 256 nside32 --limit 5
@@ -16,19 +16,18 @@ from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
-import psutil
+import pyamg
 from scipy import sparse
 from scipy.sparse.linalg import cg
 
 import linsep as ls
-from linsep.operators.coarsening import stand_in
+from linsep.preconditioners.pixel.assembly import pixel_blocks
 from linsep.system import PixelSystem
 
 from .laplacian_problem import laplacian_problem
 from .measure import machine, peak_gib
 
 TOL = 0.1
-PYAMG_BYTES_PER_PIXEL = {False: 18_000, True: 8_000}  # at the peak of its set-up, on a patch and on the sphere
 SETUP_ALLOWANCE = 3  # a peer that has not reported after this many time limits is stopped
 
 
@@ -78,18 +77,27 @@ def _peer(case: str, answer: Path, limit: float, precondition: Callable | None) 
 
 
 def _smoothed_aggregation(system: PixelSystem) -> Callable:
-    """pyamg's defaults on K, with a pixel's components as one block. On the sphere it gets the sparse stand-in."""
-    import pyamg
+    """pyamg at its best: one scalar hierarchy on the hidden pixels, which all the components share, plus the blocks.
 
-    on_patch, count = len(system.geometry.shape) == 2, len(system.fields)
-    laplacian = system.prior.laplacian.sparse() if on_patch else stand_in(system.geometry)
-    pixels = np.arange(laplacian.shape[0] + 1)
-    data = sparse.bsr_array((np.moveaxis(system.information, 2, 0), pixels[:-1], pixels))
-    matrix = sparse.kron(laplacian.T @ laplacian, np.diag(system.prior.theta), format="bsr") + data
-    cycle = pyamg.smoothed_aggregation_solver(matrix).aspreconditioner()
-    return sparse.linalg.LinearOperator(
-        matrix.shape, lambda r: (cycle @ r.reshape(count, -1).T.ravel()).reshape(-1, count).T.ravel(), dtype=float
+    It is smoothed aggregation with energy smoothing, a W-cycle and the near-null vectors 1, x and y, on the 13-point
+    biharmonic over 10.
+    """
+    hidden = np.flatnonzero(system.weights[0] == 0)
+    smooth = system.geometry.zero_levels(dipole=True).dense()[hidden]
+    biharmonic = system.prior.parts[0].stand_in()[hidden][:, hidden]
+    hierarchy = pyamg.smoothed_aggregation_solver(
+        biharmonic, smooth, smooth="energy", max_coarse=300, coarse_solver="splu"
     )
+    cycle = hierarchy.aspreconditioner("W")
+    blocks = pixel_blocks(system)
+
+    def precondition(r: np.ndarray) -> np.ndarray:
+        z = blocks.apply(r)
+        for goal, part, theta in zip(system.space.split(z), system.space.split(r), system.prior.theta, strict=True):
+            goal[hidden] += cycle @ part[hidden] / theta
+        return z
+
+    return sparse.linalg.LinearOperator(system.matrix.shape, precondition, dtype=float)
 
 
 def _scipy(case: str, answer: Path, limit: float) -> tuple[int, float, float, float]:
@@ -114,10 +122,6 @@ def main() -> None:
         with tempfile.TemporaryDirectory() as folder:
             for name, solver in ({"linsep": _linsep} | peers).items():
                 print(f"{case:10}{name:12}", end="", flush=True)
-                needed = PYAMG_BYTES_PER_PIXEL[sphere] * pixels
-                if solver is _pyamg and needed > psutil.virtual_memory().available:
-                    print(f"not run: it would need about {needed / 2**30:.0f} GiB")
-                    continue
                 with multiprocessing.get_context("spawn").Pool(1) as pool:
                     job = pool.apply_async(solver, (case, Path(folder, "answer.npy"), options.limit))
                     wait = None if solver is _linsep else 20 + SETUP_ALLOWANCE * options.limit

@@ -11,6 +11,7 @@ from .model.band import Band, NoiseModel
 from .model.bandpass import Bandpass
 from .model.component import Component, Template
 from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
+from .model.sparse_prior import SparsePrior
 from .model.term import Term
 from .operators.check import check_operator
 from .operators.groups import Groups
@@ -48,6 +49,7 @@ __all__ = [
     "Progress",
     "Reference",
     "Solution",
+    "SparsePrior",
     "Template",
     "Term",
     "cg",

@@ -12,10 +12,17 @@ from .geometry import Geometry
 from .healpix import Healpix, pixels_holding
 from .kernels import kernel
 from .patch import Patch
-from .smoothing import reflected
 from .threads import over_ranges
 
-INTERPOLATION_WIDTH, STENCIL_WIDTH = 0.45, 0.7  # Gaussian σ on the sphere, in pixels of the grid that is read
+# Gaussian σ on the sphere, in pixels of the grid that is read:
+INTERPOLATION_WIDTH = 0.45
+STENCIL_WIDTH = 0.7
+
+
+def reflected(index: np.ndarray, size: int) -> np.ndarray:
+    """Indices past either end, mirrored about the edge of the last pixel."""
+    unfolded = index % (2 * size)
+    return np.minimum(unfolded, 2 * size - 1 - unfolded)
 
 
 def stand_in(geometry: Geometry) -> sparse.csr_array:

@@ -8,24 +8,21 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from .base import BlockDiagonal, Operator, Symmetric
+from .base import Operator, Symmetric
+from .coarsening import reflected, stand_in
 from .geometry import Geometry
 from .harmonic import PerDegree
 from .kernels import combine, kernel
 from .patch import Patch
-from .spaces import ProductSpace
+from .pixel_precision import PixelPrecision
 from .threads import over_ranges
 
 TAPS = np.array([1, 4, 6, 4, 1]) / 16
 LARGEST_DENSE = 768  # pixels up to which a determinant on the sphere is computed outright
 # Per pixel, a bound on what the closed form misses of ln pdet L on the sphere. Measured at nside 8 to 16.
 ALIASING_ERROR = 1.2e-5
-
-
-def reflected(index: np.ndarray, size: int) -> np.ndarray:
-    """Indices past either end, mirrored about the edge of the last pixel."""
-    unfolded = index % (2 * size)
-    return np.minimum(unfolded, 2 * size - 1 - unfolded)
+# The stand-in's square equals LᵀL on smooth maps, and is 16 times it on the roughest. This share splits the difference.
+STAND_IN_SHARE = 0.4
 
 
 def five_taps(size: int, spacing: int = 1) -> sparse.csr_array:
@@ -116,65 +113,40 @@ class Laplacian(Symmetric):
         return (ideal, 0.0) if on_patch else (ideal + float(np.log(self.row_sums).sum()), ALIASING_ERROR * size)
 
 
-class LaplacianPrecision:
-    """S = B − H = ⊕ θ_j LᵀL for a stack of maps. θ_j = 0 leaves a map free."""
+class SquaredLaplacian:
+    """LᵀL, as the `MapPrecision` of a Laplacian prior."""
+
+    diagonal = 1.0  # B of Eq. 17
+
+    def __init__(self, laplacian: Laplacian) -> None:
+        self.laplacian = self.root = laplacian
+        self.operator = laplacian @ laplacian
+        # From theory: the lowest eigenvalues fall as the fourth power of the size, so no threshold could find it.
+        self.rank = laplacian.domain.size - 1
+
+    @property
+    def log_determinant(self) -> tuple[float, float]:
+        """Its error is not zero only on the sphere above nside 8."""
+        value, error = self.laplacian.log_determinant
+        return 2 * value, 2 * error
+
+    @property
+    def root_spectrum(self) -> np.ndarray:
+        return self.laplacian.eigenvalues
+
+    def stand_in(self) -> sparse.csr_array:
+        near = stand_in(self.laplacian.geometry)
+        return sparse.csr_array(STAND_IN_SHARE * (near.T @ near))
+
+
+class LaplacianPrecision(PixelPrecision):
+    """S = B − H = ⊕ θ_j LᵀL for a stack of maps."""
 
     def __init__(self, laplacian: Laplacian, theta: np.ndarray) -> None:
-        self.laplacian, self.theta = laplacian, np.asarray(theta, dtype=np.float64)
-        self.space = ProductSpace([laplacian.domain] * len(self.theta))
-        self.held = self.theta > 0
-        self.diagonal = self.theta[:, None]  # B
-
-    @cached_property
-    def operator(self) -> Operator:
-        return self._per_map(self.laplacian @ self.laplacian, self.theta)
-
-    @cached_property
-    def root(self) -> Operator:
-        return self._per_map(self.laplacian, np.sqrt(self.theta))
-
-    def _per_map(self, operator: Operator, factors: np.ndarray) -> Operator:
-        return BlockDiagonal([_Multiple(operator, factor) for factor in factors])
+        super().__init__([SquaredLaplacian(laplacian)] * len(theta), theta)
+        self._laplacian = laplacian
 
     def sparse(self) -> sparse.csr_array:
         """S on a patch."""
-        laplacian = self.laplacian.sparse()
+        laplacian = self._laplacian.sparse()
         return sparse.kron(sparse.diags_array(self.theta), laplacian @ laplacian, format="csr")
-
-    @property
-    def rank(self) -> int:
-        """From theory: the lowest eigenvalues fall as the fourth power of the size, so no threshold could find it."""
-        return int(self.held.sum()) * (self.laplacian.domain.size - 1)
-
-    @property
-    def log_determinant(self) -> float:
-        if not self.held.any():
-            return 0.0
-        per_map = (self.laplacian.domain.size - 1) * np.log(self.theta[self.held]) + 2 * self.laplacian.log_determinant[
-            0
-        ]
-        return float(per_map.sum())
-
-    @property
-    def log_determinant_error(self) -> float:
-        """It is not zero only on the sphere above nside 8, and it does not depend on θ."""
-        return 2 * int(self.held.sum()) * self.laplacian.log_determinant[1] if self.held.any() else 0.0
-
-    def scaled(self, theta: np.ndarray) -> "LaplacianPrecision":
-        """The prior with each θ_j multiplied by a positive factor."""
-        return LaplacianPrecision(self.laplacian, self.theta * np.reshape(theta, -1))
-
-
-class _Multiple(Symmetric):
-    """A symmetric operator times a number, at no cost if that is zero."""
-
-    def __init__(self, operator: Operator, factor: float) -> None:
-        super().__init__(operator.domain)
-        self._operator, self._factor = operator, factor
-
-    def apply(self, x: np.ndarray) -> np.ndarray:
-        if not self._factor:
-            return np.zeros_like(x)
-        out = self._operator.apply(x)
-        out *= self._factor
-        return out

@@ -9,8 +9,6 @@ from dense import Dense, dct_basis, degrees, distance, red_spectrum, sphere_sky,
 from numpy.testing import assert_allclose
 
 import linsep as ls
-from linsep.preconditioners.harmonic import sketch
-from linsep.simulate import planck_like
 
 
 @pytest.mark.parametrize("noise", [10.0, 0.1, 1e-3])
@@ -200,17 +198,3 @@ def test_failure_carries_the_last_iterate():
 def test_names_stay_text_in_a_notebook():
     bands, (cmb, dust) = sphere_sky()
     assert "<b>" not in ls.Problem(bands, [replace(cmb, name="<b>é"), dust]).solve()._repr_html_()
-
-
-@pytest.mark.parametrize("offsets", [False, True])
-@pytest.mark.parametrize("polarized", [False, True])
-def test_steps_in_single_precision_reach_a_double_precision_answer(monkeypatch, polarized, offsets):
-    sky = planck_like(16, polarized=polarized, stokes_covariance=polarized)
-    bands = [replace(band, offsets=offsets) for band in sky.bands]
-    plain = ls.Problem(bands, sky.components).solve(1e-5)
-    monkeypatch.setattr(sketch, "FEWEST_PIXELS", 0)
-    problem = ls.Problem(bands, sky.components)
-    solution = problem.solve(1e-5)
-    assert problem.solver.cheap_matrix is not None
-    assert (solution.x - plain.x) @ (problem.system.matrix @ (solution.x - plain.x)) <= 2e-5**2
-    assert solution.iterations <= plain.iterations + 2

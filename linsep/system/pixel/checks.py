@@ -9,6 +9,7 @@ from .system import PixelSystem
 
 def check_pixel_system(system: PixelSystem) -> None:
     _check_flat(system)
+    _check_bare_pixels(system)
     _check_constants(system)
     _check_power(system)
 
@@ -26,6 +27,15 @@ def _check_flat(system: PixelSystem) -> None:
         )
 
 
+def _check_bare_pixels(system: PixelSystem) -> None:
+    bare = (system.prior.diagonal == 0) & system.prior.held[:, None] & (np.einsum("iip->ip", system.information) == 0)
+    if bare.any():
+        raise InputError(
+            f"the model is undetermined: in {bare.any(axis=0).sum()} pixels that no band observes, the sparse prior "
+            f"of {_names(system, np.flatnonzero(bare.any(axis=1)))} is zero"
+        )
+
+
 def _check_constants(system: PixelSystem) -> None:
     """A Laplacian prior says nothing about a map's mean, so the data must separate the means."""
     held = np.flatnonzero(system.prior.held)
@@ -33,10 +43,16 @@ def _check_constants(system: PixelSystem) -> None:
         return
     norm = np.sqrt(np.einsum("iip->i", system.information)[held])
     scale = np.divide(1, norm, out=np.zeros_like(norm), where=norm > 0)
-    values, vectors = np.linalg.eigh(system.flat.complement.sum(axis=2) * np.outer(scale, scale))
+    ones = np.ones(system.geometry.pixels.size)
+    costs = np.array([system.prior.parts[index].operator.apply(ones).mean() for index in held])
+    typical = np.array([np.mean(system.prior.parts[index].diagonal) for index in held])
+    holds_constant = costs > DEGENERATE * typical
+    values, vectors = np.linalg.eigh(
+        system.flat.complement.sum(axis=2) * np.outer(scale, scale) + np.diag(holds_constant)
+    )
     if values[0] < DEGENERATE:
         raise InputError(
-            "the model is undetermined: a Laplacian prior leaves a map's constant free, and the "
+            "the model is undetermined: a smoothness prior leaves a map's constant free, and the "
             f"{len(system.observations)} band(s) cannot separate the constant of "
             f"{_names(system, held[np.abs(vectors[:, 0]) > 1e-3])} from the other components; "
             "add a band, use a harmonic prior, or drop a component"

@@ -16,9 +16,10 @@ from itertools import combinations_with_replacement
 import numpy as np
 import scipy.linalg
 
-from ...operators.base import BlockDiagonal, Diagonal, FromFunctions, Operator
+from ...operators.base import BlockDiagonal, Diagonal, FromFunctions, FromMatrix, Operator
 from ...operators.per_pixel import Elimination, PerPixel
-from ...operators.smoothing import LaplacianPrecision
+from ...operators.pixel_precision import PixelPrecision
+from ...operators.small_matrices import scaled_inverse
 from ...operators.spaces import Space
 from ...operators.templates import MarginalisedNoise, TemplateMaps
 from ..arrays import is_good
@@ -44,10 +45,14 @@ class AbsorbedModes:
         mixing: PerPixel,
         information: np.ndarray,
         flat: Elimination,
-        prior: LaplacianPrecision,
+        prior: PixelPrecision,
     ) -> None:
-        self._observations, self._mixing, self._information = observations, mixing, information
-        self._flat, self._prior, self._geometry = flat, prior, observations[0].geometry
+        self._observations = observations
+        self._mixing = mixing
+        self._information = information
+        self._flat = flat
+        self._prior = prior
+        self._geometry = observations[0].geometry
         self._held = np.flatnonzero(prior.held)
         self._templates = {
             band: o.noise.templates for band, o in enumerate(observations) if isinstance(o.noise, MarginalisedNoise)
@@ -91,7 +96,8 @@ class AbsorbedModes:
 
     def _small_system(self, flat: Elimination) -> tuple[np.ndarray, np.ndarray]:
         """The joint system of y once the flat components are eliminated, and the same before (Γ in its a block)."""
-        bands, held = list(self._templates), len(self._held)
+        bands = list(self._templates)
+        held = len(self._held)
         maps = [self._patterns] * held + [self._maps(templates) for templates in self._templates.values()]
 
         def coupling(group: int) -> np.ndarray:
@@ -110,9 +116,9 @@ class AbsorbedModes:
                 if g == h:
                     fitted = np.einsum("ijp,jp->ip", flat.inverse, coupling(g))
                 taken[block] = (maps[g] * np.einsum("ip,ip->p", fitted, coupling(h))) @ maps[h].T
-        if held:
-            rough = np.array([self._prior.laplacian.apply(pattern) for pattern in self._patterns])
-            before[: self._coarse, : self._coarse] += np.kron(np.diag(self._prior.theta[self._held]), rough @ rough.T)
+        for part, component in zip(self._slices, self._held, strict=False):
+            rough = self._prior.parts[component].operator.apply_many(list(self._patterns))
+            before[part, part] += self._prior.theta[component] * (self._patterns @ np.transpose(rough))
         after, before = (np.triu(m) + np.triu(m, 1).T for m in (before - taken, before))
         return after, before
 
@@ -161,7 +167,9 @@ class AbsorbedModes:
     @cached_property
     def _sky(self) -> Operator:
         """From y to the components: the patterns, and the flat components that best cancel them and T a."""
-        pixels, space, c = self._geometry.pixels, self._prior.space, slice(self._coarse)
+        pixels = self._geometry.pixels
+        space = self._prior.space
+        c = slice(self._coarse)
 
         def draw(y: np.ndarray) -> np.ndarray:
             maps = np.zeros((len(space.parts), pixels.size))
@@ -184,16 +192,17 @@ class AbsorbedModes:
                 for band in range(len(self._observations))
             ]
         )
-        amplitudes = _matrix(np.eye(self._space.size)[self._coarse :], self._space, weighted.domain)
-        pull, fit = self._mixing.T @ weighted @ amplitudes, PerPixel(-self._flat.inverse, pixels)
+        amplitudes = FromMatrix(np.eye(self._space.size)[self._coarse :], self._space, weighted.domain)
+        source = self._mixing.T @ weighted @ amplitudes
+        fit = PerPixel(-self._flat.inverse, pixels)
         if not self._coarse:
-            return fit @ pull
-        return patterns + fit @ (pull + PerPixel(self._information, pixels) @ patterns)
+            return fit @ source
+        return patterns + fit @ (source + PerPixel(self._information, pixels) @ patterns)
 
     @cached_property
     def correction(self) -> Operator:
         """R Σ⁻¹ Rᵀ, which turns a preconditioner for K₀ into one for K."""
-        return self._sky @ _matrix(self._measured @ self._measured.T, self._space, self._space) @ self._sky.T
+        return self._sky @ FromMatrix(self._measured @ self._measured.T, self._space, self._space) @ self._sky.T
 
     @cached_property
     def projector(self) -> Operator:
@@ -201,16 +210,11 @@ class AbsorbedModes:
         space = self._prior.space
         if not self.lost_count:
             return Diagonal(space)
-        modes = self._sky @ _matrix(self._lost, Space("lost modes", self.lost_count), self._space)
+        modes = self._sky @ FromMatrix(self._lost, Space("lost modes", self.lost_count), self._space)
         # Each component counts by its typical information, so that units do not matter. The floor is for a mode that
         # lies wholly on undetermined pixels.
         counted = self._flat.determined & self._geometry.to_vector(np.ones(self._geometry.shape, bool))
         typical = np.einsum("iip->i", self._information)[:, None]
         overlap = modes.T @ Diagonal(space, (typical * np.maximum(counted, 1e-12)).reshape(-1))
         gram = (overlap @ modes).dense()
-        scale = np.outer(*[np.diag(gram) ** -0.5] * 2)
-        return Diagonal(space) + modes @ _matrix(-scale * np.linalg.inv(scale * gram), *[modes.domain] * 2) @ overlap
-
-
-def _matrix(entries: np.ndarray, domain: Space, target: Space) -> Operator:
-    return FromFunctions(domain, target, entries.dot, entries.T.dot)
+        return Diagonal(space) - modes @ FromMatrix(scaled_inverse(gram), modes.domain) @ overlap

@@ -14,7 +14,8 @@ from ...operators.base import Diagonal, Operator
 from ...operators.geometry import Geometry
 from ...operators.patch import Patch
 from ...operators.per_pixel import Elimination, PerPixel, weighted_gram
-from ...operators.smoothing import Laplacian, LaplacianPrecision
+from ...operators.pixel_precision import MapPrecision, PixelPrecision
+from ...operators.smoothing import Laplacian, SquaredLaplacian
 from ..arrays import as_real, is_good
 from ..base import System
 from ..harmonic.checks import DEGENERATE
@@ -35,7 +36,7 @@ class PixelSystem(System):
     those directions out; solvers stay in what it leaves, where K is positive definite.
     """
 
-    prior: LaplacianPrecision
+    prior: PixelPrecision
     mixing: PerPixel
 
     @classmethod
@@ -43,7 +44,7 @@ class PixelSystem(System):
         _refuse_polarisation(observations, components)
         geometry = observations[0].geometry
         theta = np.array([component.prior_or_flat.weight for component in components], dtype=np.float64)
-        prior = LaplacianPrecision(Laplacian(geometry), theta)
+        prior = PixelPrecision(_map_precisions(components, geometry), theta)
         fields = tuple(Field(component.name, "T", geometry.lmax) for component in components)
         has_mean = any(component.mean is not None for component in components)
         return cls(
@@ -143,6 +144,18 @@ class PixelSystem(System):
                     raise InputError(f"the start for component {field.component!r} does not fit: {cause}") from None
                 part[:] = self.geometry.synthesis(lmax).apply(given)
         return self.restrict(x)
+
+
+def _map_precisions(components: Sequence[Component], geometry: Geometry) -> list[MapPrecision]:
+    """Components that bring no matrix of their own share one Laplacian."""
+    shared = SquaredLaplacian(Laplacian(geometry))
+    parts = []
+    for component in components:
+        try:
+            parts.append(component.prior_or_flat.on_pixels(geometry) or shared)
+        except InputError as cause:
+            raise component.error(str(cause)) from None
+    return parts
 
 
 def _mixing_blocks(
