@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .inference.amplitudes import amplitude_errors
+from .inference.verdict import Verdict, judge
 from .model.quantities import in_unit
 from .operators.templates import MarginalisedNoise
 from .posterior import Posterior
@@ -192,6 +193,11 @@ class Solution(DetachedSolution):
     def amplitudes(self) -> dict[str, dict[str, float]]:
         """By band, its fitted offsets in µK_CMB and its templates' amplitudes in µK_CMB per unit of the template."""
         return self._fit[1]
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Whether the model fits, and if not the likely cause. It is for a mean, and costs a third of a solve."""
+        return judge(self.posterior, self.x, self.data)
 
     @cached_property
     def amplitude_errors(self) -> dict[str, dict[str, float]]:

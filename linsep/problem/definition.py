@@ -23,7 +23,7 @@ from ..operators.groups import Groups, collective
 from ..operators.spaces import ProductSpace
 from ..posterior import Posterior
 from ..preconditioners import Kind, Preconditioners
-from ..resources import Resources, estimate_resources, refuse_if_too_large
+from ..resources import Resources, estimate, require_room, work_called
 from ..solvers.cg import ConjugateGradient
 from ..system import Observation, System
 from ..system.assembly import assemble, choose_layout
@@ -183,14 +183,13 @@ class Definition:
         """The space on which a `Term` with these `components` acts: their fields, end to end."""
         return ProductSpace(self.system.space.parts[index] for index in self.system.unknowns.fields_of(components))
 
-    def estimate_resources(self) -> Resources:
-        """The memory and the rough time that `solve` will take."""
-        return estimate_resources(self.system)
+    def estimate_resources(self, method: str = "solve", count: int = 1) -> Resources:
+        """The memory and the rough time of a `method`, such as "sample", for `count` draws or data sets."""
+        return estimate(self.posterior, work_called(method, count))
 
-    def require_memory(self) -> None:
-        """Refuse if a solve would not fit."""
-        if not self.posterior.is_set_up:
-            refuse_if_too_large(self.system, self._options["memory_limit"])
+    def require_memory(self, method: str = "solve", count: int = 1) -> None:
+        """Refuse if that `method` would not fit."""
+        require_room(self.posterior, work_called(method, count), self._options["memory_limit"])
 
     def band_index(self, band: str | int) -> int:
         """The place among the bands of one that is given by its name or its index."""

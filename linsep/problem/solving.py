@@ -113,7 +113,7 @@ class Solving(Definition):
         self, sets: list[Any], tol: float, maxiter: int | None, progress: Callable[[Progress], None] | None
     ) -> list[Solution]:
         wrap = partial(self._solution, tol=tol, began=time.perf_counter())
-        self.require_memory()
+        self.require_memory("solve_many", len(sets))
         rhs = [self.system.rhs(self._vectors(maps)) for maps in sets]
         starts = [self.posterior.first_guess(self._vectors(maps)) for maps in sets]
         with last_as(lambda result: wrap(result).detach()):
@@ -202,6 +202,7 @@ class Solving(Definition):
             raise InputError(f"the number of draws must be a whole number from 1 up, not {count!r}")
         check_seed(seed)
         self._require_drawable()
+        self.require_memory("sample", count)
         saving: dict[str, Any] = {"checkpoint": checkpoint, "checkpoint_interval": checkpoint_interval}
         mean = self.solve(tol / 2, maxiter, start=start, data=data, progress=progress, method=method, **saving)
         return Draws(mean, count, seed, maxiter, progress)

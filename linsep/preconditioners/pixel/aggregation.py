@@ -9,7 +9,7 @@ from scipy.sparse.csgraph import connected_components
 
 from .multigrid import weakest
 
-WEAK = 0.02  # F over the diagonal of Q; above it, the pixels' own blocks leave a condition number of about 50
+WEAK = 0.1  # F over the diagonal of Q; above it, the blocks alone leave a condition number of about ten
 COARSEST = 300  # nodes of the level that is factorised
 # Added to the diagonal as a share of it. A hole's coarse levels are otherwise singular where a prior is.
 RIDGE = 1e-13
