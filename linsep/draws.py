@@ -2,11 +2,13 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
+from os import PathLike
 from typing import Any, overload
 
 import numpy as np
 
 from .errors import last_as
+from .resume import SavedDraws
 from .solution import Solution
 from .solvers.cg import CGResult, Progress
 from .system.arrays import UNSEEN
@@ -23,7 +25,14 @@ class Draws(Sequence[Solution]):
     """
 
     def __init__(
-        self, mean: Solution, count: int, seed: int, maxiter: int | None, progress: Callable[[Progress], None] | None
+        self,
+        mean: Solution,
+        count: int,
+        seed: int,
+        maxiter: int | None,
+        progress: Callable[[Progress], None] | None,
+        checkpoint: str | PathLike[str] | None = None,
+        checkpoint_interval: float = 600.0,
     ) -> None:
         self.mean = mean
         self.seed = seed
@@ -32,6 +41,7 @@ class Draws(Sequence[Solution]):
         self._progress = progress
         self._posterior = mean.posterior
         self._posterior.groups.require_same((count, seed), "number of draws and seed")
+        self._saved = None if checkpoint is None else SavedDraws(checkpoint, checkpoint_interval, mean.system, seed)
 
     def __len__(self) -> int:
         return self._count
@@ -72,10 +82,22 @@ class Draws(Sequence[Solution]):
 
     def _fluctuations(self, numbers: list[int]) -> list[CGResult]:
         system = self._posterior.system
-        rhs = [system.fluctuation_rhs(np.random.default_rng([self.seed, number])) for number in numbers]
-        # The mean and the fluctuation share the tolerance, since a draw is their sum.
-        solver = self._posterior.solver
-        return solver.solve_many(rhs, self.mean.tol, self._maxiter, progress=self._progress, known=self.mean.known)
+        rhs = {number: system.fluctuation_rhs(np.random.default_rng([self.seed, number])) for number in numbers}
+        tol = self.mean.tol  # the mean and the fluctuation share a draw's tolerance, since it is their sum
+        results = {}
+        for number in numbers:
+            if self._saved and (result := self._saved.load(number, rhs[number], tol)):
+                results[number] = result
+        missing = [number for number in numbers if number not in results]
+        if missing:
+            solved = self._posterior.solver.solve_many(
+                [rhs[number] for number in missing], tol, self._maxiter, progress=self._progress, known=self.mean.known
+            )
+            for number, result in zip(missing, solved, strict=True):
+                results[number] = result
+                if self._saved:
+                    self._saved.save(number, rhs[number], result)
+        return [results[number] for number in numbers]
 
     def error_maps(
         self,

@@ -1,17 +1,23 @@
-"""A solve that saves its state as it goes, and picks up where an earlier run stopped."""
+"""Solves and draws that save their state as they go, and pick up where an earlier run stopped."""
 
+import logging
+import time
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import replace
-from os import PathLike
+from os import PathLike, fspath
+from pathlib import Path
 
 import numpy as np
 
-from .errors import last_as
+from .errors import InputError, last_as
 from .io.checkpoint import Checkpoint, SavedState
-from .operators.ranks import Ranks
+from .operators.ranks import ALONE, Ranks
 from .solvers.cg import CGResult, Progress
 from .solvers.stop_rule import Spectrum
 from .system import System
+
+log = logging.getLogger("linsep")
 
 
 def open_checkpoint(
@@ -43,6 +49,7 @@ def solve_with_checkpoint(
         saved = checkpoint.load()
     earlier = np.empty(0) if saved is None else saved.history[:-1]
     if saved is not None:
+        log.info("resuming from %s after %d iterations", checkpoint.path, len(earlier))
         start = saved.x
         known = known.with_knowledge_of(Spectrum(saved.lowest, saved.best_reduction))
     errors: dict[int, float] = {}
@@ -76,3 +83,57 @@ def solve_with_checkpoint(
         if latest and checkpoint.space.ranks.size == 1:
             checkpoint.save(state())
         raise
+
+
+class SavedDraws:
+    """Finished draws, less the mean, in a folder beside the mean's checkpoint. Methods are collective in a group.
+
+    Nothing is written until `interval` seconds have passed, so a short run leaves nothing, and a long one loses only
+    those seconds and the batch that it was at.
+    """
+
+    def __init__(self, checkpoint: str | PathLike[str], interval: float, system: System, seed: int) -> None:
+        self._folder = draws_folder(checkpoint)
+        self._system = system
+        self._seed = seed
+        self._due = time.monotonic() + (0 if self._folder.is_dir() else interval)
+
+    def load(self, number: int, rhs: np.ndarray, tol: float) -> CGResult | None:
+        """The solution for `rhs`, if it was saved with an error of at most `tol`."""
+        if not self._system.space.ranks.collect(self._file(number).exists())[0]:
+            return None
+        try:
+            saved = self._checkpoint(number, rhs).load()
+        except InputError:  # it is damaged or from other inputs, and is simply drawn again
+            return None
+        if saved is None or saved.history[-1] > tol:
+            return None
+        return CGResult(saved.x, len(saved.history) - 1, float(saved.history[-1]), saved.history)
+
+    def save(self, number: int, rhs: np.ndarray, result: CGResult) -> None:
+        ranks = self._system.space.ranks
+        if ranks.collect(time.monotonic() >= self._due)[0]:
+            if ranks.rank == 0:
+                self._folder.mkdir(exist_ok=True)
+            history = np.append(result.history[:-1], result.error)
+            state = SavedState(result.x, history, result.spectrum.lowest, result.spectrum.reduction)
+            self._checkpoint(number, rhs).save(state)
+
+    def _file(self, number: int) -> Path:
+        return self._folder / f"seed-{self._seed}-draw-{number}.npz"
+
+    def _checkpoint(self, number: int, rhs: np.ndarray) -> Checkpoint:
+        return open_checkpoint(self._file(number), 0, self._system, rhs, [], ALONE)
+
+
+def draws_folder(checkpoint: str | PathLike[str]) -> Path:
+    return Path(f"{fspath(checkpoint)}.draws")
+
+
+def remove_saved_draws(checkpoint: Path) -> None:
+    """Remove the draws that belong to a checkpoint, and their folder unless it holds anything else."""
+    folder = draws_folder(checkpoint)
+    for file in [*folder.glob("seed-*-draw-*.npz"), *folder.glob(".seed-*.unfinished")]:
+        file.unlink()
+    with suppress(OSError):
+        folder.rmdir()

@@ -369,3 +369,17 @@ def test_a_band_with_no_noise_learns_its_level(tmp_path, no_figures):
     linsep("solve", save(tmp_path, settings))
     fitted = tomllib.loads((tmp_path / "run-results" / "fitted.toml").read_text(encoding="utf-8"))
     assert fitted["bands"]["low"]["rms"] == pytest.approx(RMS, rel=0.1)
+
+
+def test_batch_separates_each_simulation_as_the_library_does(tmp_path, no_figures):
+    sky, settings = sphere_run(tmp_path)
+    for band in sky.bands:
+        settings["bands"][band.name]["simulations"] = f"{band.name}_?.fits"
+        for label, factor in (("a", -1), ("b", 0.5)):
+            hp.write_map(tmp_path / f"{band.name}_{label}.fits", factor * band.data, column_units="uK_CMB")
+    linsep("batch", save(tmp_path, settings | EXACT), "--component", "cmb")
+    folder, expected = tmp_path / "run-results" / "batch", ls.Problem(sky.bands, sky.components).solve(tol=1e-5)
+    np.testing.assert_allclose(hp.read_map(folder / "cmb_sim-0000.fits"), -expected.map("cmb"), atol=1e-3)
+    np.testing.assert_allclose(hp.read_alm(folder / "cmb_sim-0001-alm.fits"), expected.alm["cmb"] / 2, atol=1e-3)
+    assert [row["label"] for row in summary(folder)["batch"]] == ["low_a", "low_b"]
+    assert not list(folder.glob("dust_sim*"))

@@ -130,6 +130,31 @@ def sample(
 
 
 @app.command()
+def batch(
+    run_file: RunFile,
+    component: Annotated[
+        list[str] | None, typer.Option(metavar="NAME", help="Write only this one for each simulation; repeatable.")
+    ] = None,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    restart: Restart = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    groups: Groups = None,
+    mpi: Mpi = None,
+    verbose: Verbose = False,
+) -> None:
+    """Separate the data and their simulations, with one set-up."""
+    from .batch import batch as run
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
+        run(_job(current, run_file, output, overwrite, restart, **options), component)
+
+
+@app.command()
 def evidence(
     run_file: RunFile,
     fit: Annotated[

@@ -10,6 +10,7 @@ from ..errors import ConvergenceError, InputError
 from ..io.atomic import atomic_write
 from ..io.output import OutputFolder
 from ..report.page import is_report
+from ..resume import remove_saved_draws
 from .job import Job
 
 FAILURE_REPORT = "not-converged.html"
@@ -75,6 +76,7 @@ class Destination:
         if self.folder is not None:
             for file in files:
                 file.unlink(missing_ok=True)
+                remove_saved_draws(file)
 
     def _advise(self, error: BaseException) -> None:
         saved = [file for file in self._checkpoints if file.exists()]

@@ -1,6 +1,7 @@
 """The FITS files of a run: their names, their headers and their writing. Only the leader writes."""
 
 from collections.abc import Iterable
+from itertools import product
 from pathlib import Path
 
 import numpy as np
@@ -28,18 +29,19 @@ class Files:
         self.stems = file_stems(job.settings.components)
         self.band_stems = file_stems(job.settings.bands)
 
-    def names(self, kinds: Iterable[str]) -> list[str]:
-        """The files of a solve, and those of further `kinds` for each component."""
-        kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered, *kinds]
-        components = [f"{stem}_{kind}.fits" for stem in self.stems.values() for kind in kinds]
+    def names(self, extra: Iterable[tuple[str, str]]) -> list[str]:
+        """The files of a solve, and the `extra` ones, each given by its component and its kind."""
+        kinds = ["map", "alm", *["filtered-alm"] * self._options.inverse_filtered]
+        components = [f"{self.stems[name]}_{kind}.fits" for name, kind in (*product(self.stems, kinds), *extra)]
         return components + [f"{stem}_residual.fits" for stem in self.band_stems.values()]
 
-    def size(self, extra_maps: int) -> int:
-        """About how many bytes they take, with `extra_maps` further maps of each component."""
+    def size(self, extra: Iterable[tuple[str, str]] = ()) -> int:
+        """About how many bytes those files take."""
         problem = self._job.problem
         options = self._options
         pixels = 12 * options.nside**2 if options.nside else np.prod(problem.system.geometry.shape)
-        values = (1 + extra_maps) * pixels * sum(1 if c.stokes == "I" else 3 for c in problem.components)
+        rows = {component.name: 1 if component.stokes == "I" else 3 for component in problem.components}
+        values = pixels * sum(rows[name] for name in (*rows, *(name for name, _ in extra)))
         values += options.residuals * sum(np.prod(band.shape) for band in problem.bands)
         coefficients = problem.system.space.whole_size * (1 + options.inverse_filtered)
         return int(values * np.dtype(self._dtype).itemsize + _ALM_BYTES * coefficients)
@@ -52,10 +54,12 @@ class Files:
             header = {**self._record.component_cards(solution, name, kind), **(cards or {})}
             self._write(path, values, unit, header, next(iter(self._job.settings.bands)))
 
-    def write_alm(self, solution: Solution, name: str, kind: str, alm: np.ndarray, unit: str) -> None:
+    def write_alm(
+        self, solution: Solution, name: str, kind: str, alm: np.ndarray, unit: str, cards: Cards | None = None
+    ) -> None:
         """The coefficients of the component `name`. Those of a patch are an image."""
         if path := self._staged(self.stems[name], kind):
-            cards = dict(self._record.component_cards(solution, name, kind))
+            cards = {**self._record.component_cards(solution, name, kind), **(cards or {})}
             cards |= {"FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
             pixel_size = solution.problem.bands[0].pixel_size
             if pixel_size is None:

@@ -5,6 +5,7 @@ Reading a result is collective under MPI, so every rank runs this code, and only
 
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
+from itertools import product
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,7 @@ class Results:
     Args:
         kinds: The maps that the command may write for each component, beyond those of a solve.
         names: Any other files of its own.
+        components: Those that have the `kinds`, if not all.
         fits_priors: Whether it fits priors even when the run file leaves nothing to learn.
 
     Attributes:
@@ -46,7 +48,14 @@ class Results:
     """
 
     def __init__(
-        self, job: Job, command: str, kinds: Sequence[str] = (), names: Iterable[str] = (), fits_priors: bool = False
+        self,
+        job: Job,
+        command: str,
+        kinds: Sequence[str] = (),
+        names: Iterable[str] = (),
+        *,
+        components: Iterable[str] | None = None,
+        fits_priors: bool = False,
     ) -> None:
         self.job = job
         self.command = command
@@ -61,8 +70,8 @@ class Results:
         self._options = job.settings.output
         self._record = Record(job, command)
         self.files = Files(job, self.destination, self._record)
-        self._extra_maps = len(kinds)
-        self._names = [REPORT, *self.files.names(kinds), *names]
+        self._extra_maps = list(product(components or job.settings.components, kinds))
+        self._names = [REPORT, *self.files.names(self._extra_maps), *names]
         if fits_priors or job.learns:
             self._names += [FITTED, *map(self.spectrum_file, self.files.stems)]
 
@@ -119,7 +128,7 @@ class Results:
         unit = component_of(solution, name).unit if unit is None else unit
         self.files.write_map(solution, name, kind, values, unit, cards)
         if show is not None:
-            _show(*show, self._previews(solution, values, name), unit, centred=kind.startswith(("map", "draw")))
+            _show(*show, self._previews(solution, values, name), unit, centred=kind.startswith(("draw", "sim")))
 
     def finish(self, solution: Solution) -> None:
         """Add the solution itself, publish everything, and tell the user what was found."""
@@ -192,7 +201,7 @@ class Results:
                 opening = sections.opening(name, component.unit, previews, errors, self.error.count, options.fwhm)
             else:
                 _show(maps, caption, previews, component.unit)
-            if solution.problem.bands[0].pixel_size is None:
+            if not solution.system.geometry.is_flat:
                 self.files.write_alm(solution, name, "alm", solution.alm[name], component.unit)
             if options.inverse_filtered:
                 filtered = solution.inverse_filtered(name)

@@ -17,7 +17,7 @@ def check(job: Job) -> None:
     if job.learns:
         job.terminal.say(f"First to be learnt by evidence: {'; '.join(job.learns)}.")
     cost.refuse_early(job, work)
-    cost.announce(job, work, Results(job, "solve").files.size(0))
+    cost.announce(job, work, Results(job, "solve").files.size())
     job.terminal.say(f"Nothing was solved. `linsep solve` will write its results in {job.run.output}.")
 
 

@@ -1,6 +1,5 @@
 """The state of a long solve, saved now and then so that a rerun can resume. docs/long-runs.md gives the format."""
 
-import logging
 import time
 import zipfile
 from collections.abc import Callable
@@ -14,8 +13,6 @@ from ..errors import InputError
 from ..operators.ranks import ALONE, Ranks
 from ..operators.spaces import Space
 from .atomic import atomic_write
-
-log = logging.getLogger("linsep")
 
 FORMAT_VERSION = 1
 # Rounding differs between machines and numbers of ranks by about 1e-14, and one changed pixel by far more than this.
@@ -52,8 +49,12 @@ class Checkpoint:
     ) -> None:
         if not interval >= 0:
             raise InputError(f"the checkpoint interval must be zero or more seconds, not {interval}")
-        self.path, self.interval, self.space = Path(path), interval, space
-        self.layout, self.fingerprint, self.peers = layout, fingerprint, peers
+        self.path = Path(path)
+        self.interval = interval
+        self.space = space
+        self.layout = layout
+        self.fingerprint = fingerprint
+        self.peers = peers
         self._saved_at = time.monotonic()
         if not space.ranks.collect(self.path.parent.is_dir())[0]:
             raise InputError(f"the checkpoint's folder, {self.path.parent}, does not exist")
@@ -73,20 +74,22 @@ class Checkpoint:
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as stored:
                 self._check(stored)
-                x, history, (lowest, best_reduction) = stored["x"], stored["history"], stored["spectrum"]
+                x = stored["x"]
+                history = stored["history"]
+                lowest, best_reduction = stored["spectrum"]
         except InputError:
             raise
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError) as cause:
             raise self._refusal(f"is damaged or is no checkpoint ({cause})") from None
         if x.shape != (self.space.whole_size,) or not np.isfinite(x).all():
             raise self._refusal("is damaged")
-        log.info("resuming from %s after %d iterations", self.path, len(history) - 1)
         return x, history, float(lowest), float(best_reduction)
 
     def _check(self, stored: np.lib.npyio.NpzFile) -> None:
         if (version := int(stored["format_version"])) != FORMAT_VERSION:
             raise self._refusal(f"has format version {version}, and this linsep reads version {FORMAT_VERSION}")
-        theirs, (values, scales) = stored["fingerprint"], self.fingerprint.T
+        theirs = stored["fingerprint"]
+        values, scales = self.fingerprint.T
         if str(stored["layout"]) != self.layout or theirs.shape != values.shape:
             raise self._refusal("was made from other inputs: its components, lmax or grids differ")
         if not np.all(np.abs(theirs - values) <= FINGERPRINT_TOLERANCE * scales):
@@ -100,7 +103,8 @@ class Checkpoint:
             self.save(state())
 
     def save(self, state: SavedState) -> None:
-        x, failure = self.space.gather(state.x, root=0), None
+        x = self.space.gather(state.x, root=0)
+        failure = None
         if self.space.ranks.rank == 0 and self.peers.rank == 0:
             try:
                 with atomic_write(self.path) as stream:

@@ -7,7 +7,7 @@ import numpy as np
 from ..solution import Solution
 from .preview import in_cells, preview, stokes_maps
 
-_CELLS = 800  # of the map, for each draw: one draw says nothing of single pixels
+_CELLS = 150  # of the map, for each draw: one draw says nothing of single pixels
 
 
 class ErrorEstimate:

@@ -39,6 +39,8 @@ def colour_scale(values: np.ndarray, *, centred: bool = True) -> Normalize:
         if low == high:
             low, high = seen.min(), seen.max()
         margin = 0 if high > low else 0.05 * abs(high)
+        if 0 < 2 * low < high:  # such as errors, whose scatter would otherwise fill the scale
+            low = 0
         return Normalize(low - margin, high + margin)
     typical, limit = np.percentile(np.abs(seen[seen != 0]), [50, 99.7])
     return AsinhNorm(2 * typical, -limit, limit) if limit > 12 * typical else Normalize(-limit, limit)
