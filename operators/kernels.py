@@ -1,10 +1,10 @@
 """Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool.
 
-Each function runs where its first argument lies: `cuda/vectors.py` registers the GPU's versions. Beside a vector on
-a GPU, any NumPy array is taken for a constant.
+Each function runs where its first argument lies: `cuda/vectors.py` registers the GPU's versions. There, factors,
+columns and blocks may be NumPy arrays, and are then taken for constants.
 """
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from contextlib import suppress
 from functools import singledispatch
 from typing import Any
@@ -15,6 +15,7 @@ import numpy as np
 from .threads import over_ranges
 
 Vectors = Sequence[np.ndarray] | np.ndarray  # a list of them, or the rows of an array
+PIECE = 1 << 16  # entries of which a few temporaries stay in cache
 
 
 def kernel(function: Any) -> Any:
@@ -71,6 +72,23 @@ def multiply_blocks(rows: np.ndarray, blocks: np.ndarray) -> None:
     `blocks` (entry, pixel) holds the upper triangles: first the diagonal, then the rest row by row.
     """
     over_ranges(_multiply_blocks, rows.shape[1], rows, blocks)
+
+
+def entrywise(function: Callable[..., Any], dtype: Any, *arrays: Any) -> np.ndarray:
+    """`function(*arrays)` as a new array, for NumPy code that treats each entry alone and arrays that broadcast.
+
+    It runs on all threads and a piece at a time, so its temporaries are small and never leave the cache.
+    """
+    arrays = np.broadcast_arrays(*arrays)
+    out = np.empty(arrays[0].shape, dtype)
+
+    def fill(start: int, stop: int) -> None:
+        for first in range(start, stop, PIECE):
+            piece = ..., slice(first, min(first + PIECE, stop))
+            out[piece] = function(*(array[piece] for array in arrays))
+
+    over_ranges(fill, out.shape[-1], work=out.size)
+    return out
 
 
 @kernel

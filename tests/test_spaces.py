@@ -37,3 +37,10 @@ def test_loops_compile_where_no_folder_can_be_written(monkeypatch):
         return 2 * x
 
     assert kernels.kernel(double)(21) == 42
+
+
+def test_an_entrywise_function_goes_over_every_piece():
+    rows = np.random.default_rng(0).normal(size=(2, 2 * kernels.PIECE + 5))
+    scales = np.array([[2.0], [3.0]])
+    found = kernels.entrywise(lambda x, scale: np.where(x > 0, x * scale, 0), np.float32, rows, scales)
+    np.testing.assert_array_equal(found, np.where(rows > 0, rows * scales, 0).astype(np.float32))
