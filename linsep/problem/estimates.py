@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import Any
+
+from numpy.typing import ArrayLike
 
 from ..inference.indices import IndexFit, IndexOptions, fit_indices
+from ..inference.spectra import BandPowers, SpectrumEstimator, estimate_spectra
 from ..model.component import Component
 from ..operators.groups import collective
 from ..solution import Solution
@@ -13,6 +17,57 @@ from .solving import Solving
 
 class Estimates(Solving):
     """The part of `Problem` that measures the components' spectra, in frequency and in l."""
+
+    @collective
+    def estimate_spectra(
+        self,
+        edges: Mapping[str, ArrayLike],
+        seed: int = 0,
+        *,
+        probes: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> BandPowers:
+        """Quadratic maximum-likelihood band powers in TT, EE, BB, TE, TB and EB, as far as the bands hold them.
+
+        Other components are marginalised under their priors, and so are offsets and templates. The priors of the
+        named components only weigh the data; where the data contradict one, better weights are found.
+
+        Args:
+            edges: By component, rising multipoles. Bin b holds edges[b] ≤ l < edges[b + 1].
+            seed: Of the random probes that measure the noise bias and the Fisher matrix.
+            probes: About the most solves to spend on those. The default is 56 on large maps and more on small ones.
+                With as many as there are modes, the result is exact.
+            progress: Called with the solves done and the most that may be needed.
+
+        Returns:
+            D_l in each component's unit squared, with its covariance and windows.
+        """
+        self.require_memory()
+        return estimate_spectra(self.posterior, edges, seed, probes, progress)
+
+    @collective
+    def estimate_spectra_many(
+        self,
+        edges: Mapping[str, ArrayLike],
+        data: Iterable[Iterable[Any]],
+        seed: int = 0,
+        *,
+        probes: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> Iterator[BandPowers]:
+        """`estimate_spectra` for many data sets, such as simulations, at one solve each after a shared set-up.
+
+        The priors weigh every data set as they are, so the errors are those of skies with the priors' spectra.
+
+        Args:
+            data: Each data set is one map per band, as for `solve`. They are read a batch at a time.
+
+        Returns:
+            An iterator over the band powers, in order.
+        """
+        self.require_memory()
+        estimator = SpectrumEstimator(self.posterior, edges, seed, probes, progress)
+        return estimator.estimate_many(self.system.rhs(self._vectors(self._checked_data(maps))) for maps in data)
 
     @collective
     def fit_indices(

@@ -12,7 +12,6 @@ from dataclasses import dataclass
 import numpy as np
 
 from ...operators.geometry import ARCMIN, Geometry
-from ...operators.patch import Patch
 from ...operators.templates import MarginalisedNoise
 from ...system import Observation
 from ..pyramid import Pyramid
@@ -131,7 +130,7 @@ class CommonResolution:
         # Holes are filled before smoothing, so that what leaks from them is the error of the filling and not the sky.
         seen = np.all(inverse_variance > 0, axis=0)
         pyramid = Pyramid(source.shape, len(halvings(grid_of(source))), seen)
-        filled = (np.concatenate([_extended(source, pyramid.fill(row)) for row in rows]) for rows in maps)
+        filled = (np.concatenate([source.extend(pyramid.fill(row)) for row in rows]) for rows in maps)
         coefficients = [source.analyse(vector, self._lmax, stokes) for vector in filled]
 
         # The noise variance is averaged under the squared kernel, which for a Gaussian is √2 times narrower.
@@ -141,7 +140,7 @@ class CommonResolution:
             variance = np.divide(1, weights, out=np.zeros(seen.shape), where=seen)
             least = variance[seen].min()
             variance[~seen] = np.median(variance[seen])
-            noise.append(gain * (least + np.maximum(averaged(_extended(source, variance - least), transfer**0.5), 0)))
+            noise.append(gain * (least + np.maximum(averaged(source.extend(variance - least), transfer**0.5), 0)))
 
         # The filling is wrong by about as much as the smoothing changes the observed pixels nearby.
         hidden = np.abs(averaged(1 - source.to_vector(seen * 1.0), transfer))
@@ -197,11 +196,6 @@ def _whole_maps(band: Observation) -> tuple[np.ndarray, np.ndarray]:
     rows = np.array([*vectors, noise.weights.ravel()]).reshape(len(vectors) + 1, len(band.stokes), -1)
     maps = np.array([[band.geometry.to_map(row) for row in stack] for stack in rows])
     return maps[:-1], maps[-1]
-
-
-def _extended(geometry: Geometry, values: np.ndarray) -> np.ndarray:
-    """A map as a vector, mirrored into any margin."""
-    return geometry.to_vector(values, "symmetric") if isinstance(geometry, Patch) else geometry.to_vector(values)
 
 
 def _half_width(transfer: np.ndarray, ell: np.ndarray) -> float:

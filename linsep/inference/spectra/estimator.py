@@ -1,0 +1,158 @@
+"""The estimator for one set of bands, priors and bins. Its set-up serves any number of data sets."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from functools import cached_property
+from itertools import count
+from typing import Any
+
+import numpy as np
+
+from ...operators.small_matrices import scaled_inverse
+from ...posterior import Posterior
+from ...solvers.sampling import check_request
+from .binning import Binning, Layout, dl_to_cl, requested
+from .checks import check_separable, with_guards
+from .fields import Fields
+from .model import SkyModel
+from .probes import Moments, Prober
+from .result import BandPowers, BySpectrum
+
+# Without `probes`, the solves that may be spent are this many unknowns' worth, within these limits.
+WORK = 3e7
+FEWEST_SOLVES = 56
+MOST_SOLVES = 1200
+# A solve's error in z, in units of its noise, is at most the tolerance over the root of the share that is determined.
+# A probe's z has about one such unit per mode. With these, band powers stayed within 0.005 σ of the converged ones.
+RELATIVE_ERROR = 0.005
+LARGEST_ERROR = 1.0
+DATA_SHARE = 0.3  # of the probes' tolerance, for the data themselves
+
+
+class SpectrumEstimator:
+    """Quadratic maximum-likelihood band powers, weighted by the priors of `posterior`.
+
+    Args:
+        edges: By component, the multipoles at which its bins begin, and the one after the last.
+        probes: About the most solves to spend on the set-up. With one for each mode, the result is exact.
+        progress: Called with the solves done and the most that may be needed.
+    """
+
+    def __init__(
+        self,
+        posterior: Posterior,
+        edges: Mapping[str, Any],
+        seed: int = 0,
+        probes: int | None = None,
+        progress: Callable[[int, int], object] | None = None,
+    ) -> None:
+        check_request(seed, None, probes)
+        numbers, binnings = requested(posterior, edges)
+        self.posterior = posterior
+        self.fields = Fields(posterior, numbers)
+        self.model = SkyModel(self.fields)
+        self.layout = Layout([with_guards(binning, self.model) for binning in binnings], len(self.fields.count))
+        posterior.groups.require_same(([b.edges for b in self.layout.binnings], seed, probes), "bands of l and seed")
+        self._seed = seed
+        self._progress = progress
+        self._limit = probes or int(np.clip(WORK / posterior.system.space.whole_size, FEWEST_SOLVES, MOST_SOLVES))
+        check_separable(self.layout, self.model, self.layout.binned(self.modelled.fisher))
+
+    @cached_property
+    def modelled(self) -> Moments:
+        """The moments of the model alone. They cost no solve, and are right to about a tenth."""
+        layout = self.layout
+        mean = layout.binned(layout.symmetry * layout.of_blocks(self.model.trace))
+        return Moments.without_noise(mean, self.model.fisher(layout), solves=0)
+
+    @cached_property
+    def tolerance(self) -> float:
+        """For the solve of a data set, in posterior σ."""
+        return DATA_SHARE * self._probe_tolerance
+
+    @cached_property
+    def _probe_tolerance(self) -> float:
+        shares = [
+            np.average(self.model.determined[span, row], weights=self.fields.count[span])
+            for binning in self.layout.binnings
+            for span in binning.spans[binning.wanted]
+            for row in binning.fields.values()
+        ]
+        error = min(RELATIVE_ERROR * np.sqrt(len(self.fields) * self.fields.count.sum()), LARGEST_ERROR)
+        return float(error * np.sqrt(min(shares)))
+
+    @cached_property
+    def moments(self) -> Moments:
+        """The set-up: exact where that is affordable, and otherwise from probes."""
+        done = count(1)
+
+        def each() -> None:
+            if self._progress:
+                solves = next(done)
+                self._progress(solves, max(solves, expected))
+
+        prober = Prober(self.fields, self.layout, self.model, self._seed, self._probe_tolerance, each)
+        expected = min(prober.exact_solves, self._limit)
+        moments = (
+            prober.exactly() if prober.exact_solves <= self._limit else prober.by_probes(self.modelled, self._limit)
+        )
+        if self._progress:
+            self._progress(moments.solves, moments.solves)
+        return moments
+
+    def estimate_many(self, right_hand_sides: Iterable[np.ndarray]) -> Iterator[BandPowers]:
+        """The band powers of each data set, given as its b."""
+        moments = self.moments
+        results = self.posterior.solve_many(right_hand_sides, self.tolerance)
+        return (self.band_powers(self.posterior.agreed(result).x, moments) for result in results)
+
+    def band_powers(self, mean: np.ndarray, moments: Moments) -> BandPowers:
+        """From the posterior `mean` of a data set."""
+        layout = self.layout
+        z = self.fields.weighted(mean)
+        q = layout.binned(layout.products(self.fields, z, z)) / 2
+        matrix = layout.binned(moments.fisher)
+        inverse = scaled_inverse(matrix)
+        change = inverse @ (q - moments.mean)
+        # The probes' noise in the Fisher matrix matters as far as the sky differs from the priors.
+        noise = (
+            np.diag([np.sum((scatter @ change) ** 2) for scatter in moments.fisher_scatter]) + moments.mean_covariance
+        )
+        probe_covariance = inverse @ noise @ inverse.T
+        covariance = inverse @ ((matrix + matrix.T) / 2) @ inverse.T + probe_covariance
+        windows = np.tensordot(inverse, moments.fisher, 1) * dl_to_cl(layout.multipoles)
+        with np.errstate(divide="ignore", invalid="ignore"):
+            prior = np.nan_to_num(layout.of_blocks(self.fields.covariance) / dl_to_cl(layout.multipoles), posinf=0)
+
+        parts: dict[str, dict[str, Any]] = {key: {} for key in ("dl", "windows", "leakage", "prior", "total", "edges")}
+        for binning in layout.binnings:
+            name = binning.component.name
+            tables = {xy: number for number, (own, xy) in enumerate(layout.spectra) if own is binning}
+            places = {xy: layout.places[name, xy][binning.wanted] for xy in tables}
+            response = {xy: {uv: windows[places[xy], tables[uv]] for uv in tables} for xy in tables}
+            parts["edges"][name] = np.array(binning.edges[binning.wanted.start : binning.wanted.stop + 1])
+            parts["prior"][name] = {xy: prior[number] for xy, number in tables.items()}
+            parts["windows"][name] = BySpectrum(name, {xy: response[xy][xy] for xy in tables})
+            parts["leakage"][name] = {xy: {uv: response[xy][uv] for uv in tables if uv != xy} for xy in tables}
+            expected = {xy: sum(response[xy][uv] @ prior[tables[uv]] for uv in tables) for xy in tables}
+            parts["dl"][name] = BySpectrum(name, {xy: expected[xy] + change[places[xy]] for xy in tables})
+            parts["total"][name] = {
+                kind: self._total_power(binning, kind, matrix, inverse)[binning.wanted] for kind in binning.fields
+            }
+        wanted = np.ix_(layout.wanted, layout.wanted)
+        return BandPowers(
+            covariance=covariance[wanted], probe_covariance=probe_covariance[wanted], solves=moments.solves, **parts
+        )
+
+    def _total_power(self, binning: Binning, kind: str, matrix: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+        """The D_l of signal and noise together in each bin: adding as much again would double its error."""
+        row = binning.fields[kind]
+        shape = dl_to_cl(self.layout.multipoles)
+        squares, cubes = (self.model.moment(row, power) * shape**power for power in (2, 3))
+        alone = np.array([squares[span].sum() / cubes[span].sum() for span in binning.spans])
+        # What marginalising the other spectra adds to the error acts as more noise.
+        places = self.layout.places[binning.component.name, 2 * kind]
+        return alone * np.sqrt(
+            np.abs(np.diag(inverse)[places] / np.diag(scaled_inverse(matrix[np.ix_(places, places)])))
+        )

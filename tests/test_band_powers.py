@@ -1,0 +1,233 @@
+"""`Problem.estimate_spectra` against the dense estimator and closed forms, and the amplitudes fitted to it."""
+
+import pickle
+from dataclasses import replace
+from functools import cache
+
+import healpy
+import numpy as np
+import pytest
+from astropy.table import Table
+from dense_spectra import SPECTRA, dense_qml
+
+import linsep as ls
+from linsep.inference.spectra import SpectrumEstimator
+from linsep.inference.spectra.amplitudes import AmplitudeFit, Measurements
+from linsep.inference.spectra.probes import Prober
+from linsep.model.lcdm import lcdm, tensor
+from linsep.simulate import draw_sky, ground_like
+
+LMAX = 6
+EDGES = [2, 5, 7]
+
+
+def spectra(tt, ee, bb, te, lmax=LMAX):
+    ell = np.arange(lmax + 1)
+    return np.outer([tt, ee, bb, te], (ell > 1) / (1.0 + ell) ** 1.5)
+
+
+@cache
+def small_sky():
+    """IQU under a cut, with uneven noise, offsets, a second component and TE."""
+    x, _, z = healpy.pix2vec(4, np.arange(192))
+    blank = {"data": np.zeros((3, 192)), "mask": z > -0.4, "pixel_window": False, "offsets": True}
+    bands = [ls.Band(frequency=ghz, variance=np.exp(x) * level, **blank) for ghz, level in [(100.0, 1), (217.0, 2)]]
+    dust = ls.sed.Dust(beta=1.5, temperature=20, pivot=217)
+    components = [
+        ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(spectra(90, 8, 0.4, 12))),
+        ls.Component("dust", dust, ls.HarmonicPrior(spectra(9, 1, 1, 0))),
+    ]
+    return draw_sky(bands, components, seed=3)
+
+
+@cache
+def exact():
+    sky = small_sky()
+    return ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": EDGES})
+
+
+def flat(by_spectrum):
+    return np.concatenate(list(by_spectrum.values()))
+
+
+def all_windows(powers, name="cmb"):
+    own = powers.windows[name]
+    return np.vstack([np.stack([(powers.leakage[name][xy] | {xy: own[xy]})[uv] for uv in own], axis=1) for xy in own])
+
+
+def test_band_powers_covariance_and_windows_are_those_of_the_dense_estimator():
+    sky, powers = small_sky(), exact()
+    values, covariance, windows = dense_qml(sky.bands, sky.components, "cmb", EDGES, SPECTRA)
+    sigma = np.sqrt(np.diag(covariance))
+    assert tuple(powers.dl["cmb"]) == SPECTRA
+    np.testing.assert_allclose(flat(powers.dl["cmb"]) / sigma, values / sigma, atol=0.02)
+    np.testing.assert_allclose(flat(powers.error["cmb"]), sigma, rtol=0.005)
+    scale = np.outer(sigma, sigma)
+    np.testing.assert_allclose(powers.covariance / scale, covariance / scale, atol=0.005)
+    units = sigma.reshape(6, -1).mean(axis=1)[:, None] / sigma[:, None, None]
+    np.testing.assert_allclose(all_windows(powers) * units, windows * units, atol=0.005)
+    theory = spectra(50, 10, 1, -5)
+    ell = np.arange(LMAX + 1)
+    expected = np.tensordot(windows[:, :4], theory * ell * (ell + 1) / (2 * np.pi), 2)
+    np.testing.assert_allclose(flat(powers.predict("cmb", theory)) / sigma, expected / sigma, atol=0.01)
+
+
+def test_probes_agree_with_the_exact_result_within_the_noise_that_they_state():
+    sky, truth = small_sky(), exact()
+    powers = ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": EDGES}, probes=80)
+    assert 0 < powers.solves <= 80
+    noise = np.sqrt(np.diag(powers.probe_covariance))
+    pulls = (flat(powers.dl["cmb"]) - flat(truth.dl["cmb"])) / noise
+    assert 0.4 < np.sqrt(np.mean(pulls**2)) < 1.8
+    assert np.all(noise < 0.25 * flat(truth.error["cmb"]))
+    np.testing.assert_allclose(flat(powers.error["cmb"]), flat(truth.error["cmb"]), rtol=0.15)
+
+
+def test_the_model_s_moments_are_exact_for_its_own_operator(monkeypatch):
+    sky = small_sky()
+    estimator = SpectrumEstimator(ls.Problem(sky.bands, sky.components).posterior, {"cmb": EDGES})
+    fields, model = estimator.fields, estimator.model
+    monkeypatch.setattr(fields, "apply_inverse_covariance", lambda stacks, tol: map(model.apply, stacks))
+    found = Prober(fields, estimator.layout, model, 0, 1.0, lambda: None).exactly()
+    np.testing.assert_allclose(estimator.modelled.mean, found.mean, rtol=1e-8, atol=1e-12)
+    np.testing.assert_allclose(estimator.modelled.fisher, found.fisher, rtol=1e-6, atol=1e-12)
+
+
+def whole_sky(prior, truth, rms=0.01, nside=16):
+    band = ls.Band(frequency=100.0, data=np.zeros(12 * nside**2), variance=rms**2, pixel_window=False)
+    sky = draw_sky([band], [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(truth))])
+    return sky, ls.Problem(sky.bands, [replace(sky.components[0], prior=ls.HarmonicPrior(prior))])
+
+
+@pytest.mark.parametrize("wrong", [1, 0.01, 30])
+def test_a_whole_sky_gives_its_own_power_and_cosmic_variance_whatever_the_prior(wrong):
+    ell = np.arange(33)
+    truth = (ell > 1) * 2 * np.pi / np.maximum(ell * (ell + 1), 1)
+    sky, problem = whole_sky(wrong * truth, truth)
+    powers = problem.estimate_spectra({"cmb": [10, 20, 30]}, probes=40)
+    realised = healpy.alm2cl(sky.truth["cmb"]) * ell * (ell + 1) / (2 * np.pi)
+    for b, span in enumerate([slice(10, 20), slice(20, 30)]):
+        modes = 2 * ell[span] + 1
+        assert powers.dl["cmb"]["TT"][b] == pytest.approx(np.average(realised[span], weights=modes), rel=0.02)
+        assert powers.error["cmb"]["TT"][b] == pytest.approx(np.sqrt(2 / modes.sum()), rel=0.02 if wrong == 1 else 0.2)
+
+
+def test_a_flat_patch_has_unit_pulls_over_many_skies():
+    cl = 1e-3 / (1 + np.arange(1300) / 100) ** 2
+    mask = np.hypot(*np.indices((20, 20)) - 6) > 3
+    band = ls.Band(frequency=100.0, data=np.zeros((20, 20)), variance=16.0, mask=mask, pixel_size=10.0)
+    components = [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(cl))]
+    skies = ([draw_sky([band], components, seed).bands[0].data] for seed in range(60))
+    results = ls.Problem([band], components).estimate_spectra_many({"cmb": [200, 500, 800, 1100]}, skies, probes=60)
+    pulls = np.array([(p.dl["cmb"]["TT"] - p.predict("cmb", cl)["TT"]) / p.error["cmb"]["TT"] for p in results])
+    assert np.abs(pulls.mean(axis=0)).max() < 0.5
+    assert pulls.std() == pytest.approx(1, abs=0.15)
+
+
+def test_files_hold_the_band_powers_and_sacc_windows_bin_a_theory(tmp_path):
+    import sacc
+
+    powers, prior = pickle.loads(pickle.dumps(exact())), small_sky().components[0].prior.cl
+    powers.write_table(tmp_path / "powers.ecsv")
+    table = Table.read(tmp_path / "powers.ecsv")
+    np.testing.assert_array_equal(table["D_l"], flat(powers.dl["cmb"]))
+    assert tuple(table[5])[:4] == ("cmb", "BB", 5, 6)
+    with pytest.raises(ls.InputError, match="overwrite"):
+        powers.write_table(tmp_path / "powers.ecsv")
+    powers.write_sacc(tmp_path / "powers.fits")
+    stored = sacc.Sacc.load_fits(str(tmp_path / "powers.fits"))
+    _, cl, covariance, rows = stored.get_ell_cl("cl_bb", "cmb_s2", "cmb_s2", return_cov=True, return_ind=True)
+    pulls = (cl - prior[2] @ stored.get_bandpower_windows(rows).weight) / np.sqrt(np.diag(covariance))
+    own = (powers.dl["cmb"]["BB"] - powers.predict("cmb", prior)["BB"]) / powers.error["cmb"]["BB"]
+    np.testing.assert_allclose(pulls, own)
+    assert len(stored.get_ell_cl("cl_0e", "cmb_s0", "cmb_s2")[0]) == 2
+
+
+def test_amplitudes_of_noiseless_band_powers_are_the_true_ones():
+    truth = 2 * spectra(0, 8, 0.4, 0) + 3 * spectra(0, 0, 1, 0) * np.arange(LMAX + 1) + spectra(90, 1, 0, 12)
+    powers = replace(exact(), dl={"cmb": exact().predict("cmb", truth)})
+    shapes = {"a": spectra(0, 8, 0.4, 0), "b": spectra(0, 0, 1, 0) * np.arange(LMAX + 1)}
+    fit = powers.fit_amplitudes("cmb", shapes, fixed=spectra(90, 1, 0, 12))
+    assert fit.value == pytest.approx({"a": 2, "b": 3})
+    assert (fit.chi2, fit.dof) == pytest.approx((0, 2))
+    low, high = fit.interval("b")
+    assert 0 < low < 3 < high
+    with_tensors = small_sky().components[0].prior.cl.copy()
+    with_tensors[2] = lcdm(LMAX, True, r=0.3, lensing=0.5)[2]
+    powers = replace(exact(), dl={"cmb": exact().predict("cmb", with_tensors)})
+    assert powers.fit_r(lensing=0.5).value == pytest.approx({"r": 0.3})
+
+
+def one_amplitude(values, modes, noise=1.0):
+    """Independent bins of `modes` modes each, whose power is the amplitude plus the noise."""
+    size = len(values)
+    measurements = Measurements(
+        values=np.asarray(values, float),
+        covariance=np.eye(size) * 2 * noise**2 / modes,
+        prior=np.zeros(size),
+        total=np.full(size, noise),
+        autos=np.tile(np.arange(size), (2, 1)),
+    )
+    return AmplitudeFit.of(measurements, {"r": np.ones(size)}, np.zeros(size))
+
+
+@pytest.mark.parametrize(
+    ("estimate", "level", "expected"), [(0, 0.95, (0, 1.96)), (-1, 0.9, (0, 0.81)), (2, 0.6827, (1.0, 3.0))]
+)
+def test_intervals_are_feldman_and_cousins_s_in_the_gaussian_limit(estimate, level, expected):
+    fit = one_amplitude([estimate], modes=2e10, noise=1e5)
+    assert fit.interval("r", level) == pytest.approx(expected, abs=0.02)
+
+
+@pytest.mark.parametrize("truth", [0, 0.2, 3])
+def test_intervals_cover_when_few_modes_make_the_band_powers_skew(truth):
+    from scipy.stats import chi2
+
+    estimates = (1 + truth) * chi2.ppf((np.arange(50) + 0.5) / 50, 20) / 20 - 1
+    for level in (0.68, 0.95):
+        intervals = np.array([one_amplitude([estimate], 20).interval("r", level) for estimate in estimates])
+        assert np.mean((intervals[:, 0] <= truth) & (truth <= intervals[:, 1])) == pytest.approx(level, abs=0.025)
+
+
+def test_the_tensor_spectrum_has_its_recombination_peak():
+    ell = np.arange(301)
+    dl = tensor(300)[2] * ell * (ell + 1) / (2 * np.pi)
+    assert 75 < dl.argmax() < 95
+    assert dl.max() == pytest.approx(0.066, rel=0.05)
+    np.testing.assert_allclose(lcdm(300, True, r=0.1) - lcdm(300, True), 0.1 * tensor(300), atol=1e-12)
+
+
+@pytest.mark.parametrize(
+    ("edges", "message"),
+    [
+        ([10, 20], "by component"),
+        ({"cbm": [10, 20]}, "no component 'cbm'"),
+        ({"cmb": [10]}, "two or more rising"),
+        ({"cmb": [20, 10]}, "two or more rising"),
+        ({"cmb": "fine"}, "two or more rising"),
+        ({"cmb": [10, 20, 50, 60]}, "from l = 50 to 60 holds no multipole"),
+        ({"cmb": [10, 11, 20]}, r"from l = 10 to 11 is too narrow.*bands \d or more multipoles wide"),
+    ],
+)
+def test_bad_bins_are_refused(edges, message):
+    sky = ground_like(16, one_over_f=False)
+    with pytest.raises(ls.InputError, match=message):
+        ls.Problem(sky.bands, sky.components).estimate_spectra(edges)
+
+
+def test_spectra_that_cannot_be_measured_are_refused_by_name():
+    sky = ground_like(8, one_over_f=False, foregrounds=False)
+    (cmb,) = sky.components
+    no_b = replace(cmb, prior=ls.HarmonicPrior(cmb.prior.cl * [[1], [1], [0], [1]]))
+    with pytest.raises(ls.InputError, match="BB cannot be measured at l = 5"):
+        ls.Problem(sky.bands, [no_b]).estimate_spectra({"cmb": [5, 15]})
+    with pytest.raises(ls.InputError, match=r"cannot tell apart.*'cmb'.*'twin'"):
+        ls.Problem(sky.bands, [cmb, replace(cmb, name="twin")]).estimate_spectra({"cmb": [5, 15], "twin": [5, 15]})
+    blurred = [replace(band, fwhm=4000.0) for band in sky.bands]
+    with pytest.raises(ls.InputError, match="cannot measure its EE from l = 14"):
+        ls.Problem(blurred, [cmb]).estimate_spectra({"cmb": [4, 14, 19]})
+    cl = np.ones(LMAX + 1)
+    powers = whole_sky(cl, cl, nside=4)[1].estimate_spectra({"cmb": EDGES})
+    for ask in (lambda: powers.dl["cmb"]["BB"], powers.fit_r):
+        with pytest.raises(ls.InputError, match=r"BB cannot be measured.*Q and U"):
+            ask()
