@@ -112,6 +112,19 @@ def test_a_whole_sky_gives_its_own_power_and_cosmic_variance_whatever_the_prior(
         assert powers.error["cmb"]["TT"][b] == pytest.approx(np.sqrt(2 / modes.sum()), rel=0.02 if wrong == 1 else 0.2)
 
 
+def test_a_foreground_far_brighter_than_its_prior_does_not_bias_the_cmb():
+    ell = np.arange(33)
+    cl = (ell > 1) * 2 * np.pi / np.maximum(ell * (ell + 1), 1)
+    bands = [ls.Band(frequency=ghz, data=np.zeros(3072), variance=4.0, pixel_window=False) for ghz in (100.0, 200.0)]
+    cmb = ls.Component("cmb", [1, 1], ls.HarmonicPrior(cl))
+    sky = draw_sky(bands, [cmb, ls.Component("dust", [1, 3], ls.HarmonicPrior(10 * cl))])
+    problem = ls.Problem(sky.bands, [cmb, ls.Component("dust", [1, 3], ls.HarmonicPrior(0.1 * cl))])
+    powers = problem.estimate_spectra({"cmb": [10, 20, 30]}, probes=40)
+    assert list(powers.dl) == ["cmb"]
+    assert np.all(np.abs(powers.dl["cmb"]["TT"] - 1) < 3 * powers.error["cmb"]["TT"])
+    assert np.all(powers.error["cmb"]["TT"] < 0.5)
+
+
 def test_a_flat_patch_has_unit_pulls_over_many_skies():
     cl = 1e-3 / (1 + np.arange(1300) / 100) ** 2
     mask = np.hypot(*np.indices((20, 20)) - 6) > 3

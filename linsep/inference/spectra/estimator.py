@@ -50,6 +50,7 @@ class SpectrumEstimator:
         check_request(seed, None, probes)
         numbers, binnings = requested(posterior, edges)
         self.posterior = posterior
+        self.edges = dict(edges)
         self.fields = Fields(posterior, numbers)
         self.model = SkyModel(self.fields)
         self.layout = Layout([with_guards(binning, self.model) for binning in binnings], len(self.fields.count))
@@ -58,6 +59,10 @@ class SpectrumEstimator:
         self._progress = progress
         self._limit = probes or int(np.clip(WORK / posterior.system.space.whole_size, FEWEST_SOLVES, MOST_SOLVES))
         check_separable(self.layout, self.model, self.layout.binned(self.modelled.fisher))
+
+    def under(self, posterior: Posterior) -> SpectrumEstimator:
+        """The same request, with the priors of another posterior."""
+        return SpectrumEstimator(posterior, self.edges, self._seed, self._limit, self._progress)
 
     @cached_property
     def modelled(self) -> Moments:

@@ -81,6 +81,17 @@ class BandPowers:
         bins = np.arange(len(self._own(name)[spectrum]))
         return self.labels.index((name, spectrum, 0)) + bins
 
+    def only(self, names: Sequence[str]) -> BandPowers:
+        """The band powers of some of the components, with the others marginalised."""
+        rows = np.concatenate([self.index(name, xy) for name in names for xy in self._own(name)])
+        keyed = ("dl", "edges", "windows", "leakage", "prior", "total")
+        return BandPowers(
+            covariance=self.covariance[np.ix_(rows, rows)],
+            probe_covariance=self.probe_covariance[np.ix_(rows, rows)],
+            solves=self.solves,
+            **{key: {name: getattr(self, key)[name] for name in names} for key in keyed},
+        )
+
     def _own(self, name: str) -> BySpectrum:
         if name not in self.dl:
             raise InputError(f"no spectra of {name!r} were estimated; there are those of {list(self.dl)}")

@@ -1,18 +1,22 @@
-"""Band powers whose errors hold even if the priors were far from the sky.
+"""Band powers that hold even if the priors were far from the sky.
 
-Any priors give unbiased band powers, but their errors are those of a sky that has the priors' spectra. So where the
-data contradict a prior, it is moved towards a smoothed estimate and the estimate is made again.
+Any prior of an estimated component gives unbiased band powers, but their errors are those of a sky that has its
+spectra. So where the data contradict it, it is moved towards a smoothed estimate. A wrong prior of another component
+would bias them. So where the data contradict that, its band powers are estimated too, and marginalised.
 """
 
 from __future__ import annotations
 
 import logging
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
 
+from ...errors import InputError
 from ...posterior import Posterior
 from .estimator import SpectrumEstimator
 from .result import BandPowers
@@ -21,8 +25,10 @@ log = logging.getLogger("linsep")
 
 SIGNIFICANCE = 5.0  # in σ
 FEWEST_MODES = 200  # neighbouring bins are pooled until they hold this many, so that the new prior is smooth
-# A prior is moved if it misstates errors by more than a share. Rounds that rest on the model cost one solve each.
-ROUNDS = (*[("model", 0.6)] * 4, ("probes", 0.15))
+# The share by which a prior may misstate the total power. Against the model, which is itself off by about a tenth,
+ROUGH_TOLERANCE = 0.3
+TOLERANCE = 0.15  # and against the probes.
+ROUGH_ROUNDS = 4  # each costs one solve
 
 
 def estimate_spectra(
@@ -33,16 +39,61 @@ def estimate_spectra(
     progress: Callable[[int, int], object] | None = None,
 ) -> BandPowers:
     """The band powers of the bands' own data. `SpectrumEstimator` describes the arguments."""
-    estimator = SpectrumEstimator(posterior, edges, seed, probes, progress)
-    mean = posterior.mean(estimator.tolerance).x
-    for source, tolerated in ROUNDS:
-        rough = estimator.band_powers(mean, estimator.modelled if source == "model" else estimator.moments)
-        if (factors := _factors(estimator, rough, tolerated)) is not None:
-            system = estimator.fields.system
-            posterior = posterior.with_system(replace(system, prior=system.prior.scaled(1 / factors)))
-            estimator = SpectrumEstimator(posterior, edges, seed, probes, progress)
-            mean = posterior.mean(estimator.tolerance, start=mean).x
-    return estimator.band_powers(mean, estimator.moments)
+    build = partial(SpectrumEstimator, seed=seed, probes=probes, progress=progress)
+    estimator = build(posterior, edges)
+    estimator, mean = _roughly_weighted(estimator, posterior.mean(estimator.tolerance).x)
+    for name, own in _contradicted_others(estimator, mean).items():
+        try:
+            joint = build(estimator.posterior, {**estimator.edges, name: own})
+        except InputError as cause:
+            log.warning("the data contradict the prior of %r, which may bias the band powers, and %s", name, cause)
+        else:
+            log.info("the data contradict the prior of %r, so its band powers are marginalised", name)
+            estimator, mean = _roughly_weighted(joint, joint.posterior.mean(joint.tolerance, start=mean).x)
+    powers = estimator.band_powers(mean, estimator.moments)
+    if (factors := _factors(estimator, powers, TOLERANCE)) is not None:
+        estimator, mean = _reweighted(estimator, mean, factors)
+        powers = estimator.band_powers(mean, estimator.moments)
+    return powers.only(list(edges))
+
+
+def _roughly_weighted(estimator: SpectrumEstimator, mean: np.ndarray) -> tuple[SpectrumEstimator, np.ndarray]:
+    """The estimator and the posterior mean, once the model finds no more fault with the priors."""
+    for _ in range(ROUGH_ROUNDS):
+        if (factors := _rough_factors(estimator, mean)) is None:
+            break
+        estimator, mean = _reweighted(estimator, mean, factors)
+    return estimator, mean
+
+
+def _reweighted(
+    estimator: SpectrumEstimator, mean: np.ndarray, factors: np.ndarray
+) -> tuple[SpectrumEstimator, np.ndarray]:
+    log.info("the data contradict the priors of %s, so the estimate is weighted anew", list(estimator.edges))
+    system = estimator.fields.system
+    posterior = estimator.posterior.with_system(replace(system, prior=system.prior.scaled(1 / factors)))
+    estimator = estimator.under(posterior)
+    return estimator, posterior.mean(estimator.tolerance, start=mean).x
+
+
+def _contradicted_others(estimator: SpectrumEstimator, mean: np.ndarray) -> dict[str, list[int]]:
+    """The other components whose priors the data contradict, with the bins in which that shows."""
+    bins = max((binning.edges[binning.wanted.start : binning.wanted.stop + 1] for binning in estimator.layout.binnings), key=len)
+    found = {}
+    for component in estimator.posterior.components:
+        if component.name not in estimator.edges:
+            # Bins that a component does not reach, or in which it cannot be measured, cannot bias the others.
+            for end in range(len(bins), 1, -1):
+                with suppress(InputError):
+                    alone = SpectrumEstimator(estimator.posterior, {component.name: bins[:end]})
+                    if _rough_factors(alone, mean) is not None:
+                        found[component.name] = list(bins[:end])
+                    break
+    return found
+
+
+def _rough_factors(estimator: SpectrumEstimator, mean: np.ndarray) -> np.ndarray | None:
+    return _factors(estimator, estimator.band_powers(mean, estimator.modelled), ROUGH_TOLERANCE)
 
 
 def _factors(estimator: SpectrumEstimator, powers: BandPowers, tolerated: float) -> np.ndarray | None:
@@ -58,7 +109,6 @@ def _factors(estimator: SpectrumEstimator, powers: BandPowers, tolerated: float)
                 powers.dl[name][xy], powers.error[name][xy], expected[xy], powers.total[name][kind], tolerated
             )
             if ratios is not None:
-                log.info("the prior's %s of %r is far from the data's, so the estimate is weighted anew", xy, name)
                 smooth = np.interp(system.modes.ell, powers.ell[name], np.log(ratios))
                 factors[:, estimator.fields.numbers[row]] = np.exp(smooth)
     return None if np.all(factors == 1) else factors
