@@ -1,5 +1,7 @@
 """The quadratic estimator written out in pixels, from healpy's transforms alone."""
 
+from itertools import pairwise
+
 import healpy
 import numpy as np
 
@@ -54,7 +56,7 @@ def dense_qml(bands, components, name, edges, spectra):
         return np.kron(pair, np.diag(values))
 
     shape = (ell > 1) * 2 * np.pi / np.maximum(ell * (ell + 1), 1)
-    bins = [shape * (low <= ell) * (ell < high) for low, high in zip(edges, edges[1:], strict=False)]
+    bins = [shape * (low <= ell) * (ell < high) for low, high in pairwise(edges)]
     derivatives = [per_multipole(xy, values) for xy in spectra for values in bins]
     singles = np.array([[per_multipole(xy, shape * (ell == n)) for n in range(lmax + 1)] for xy in spectra])
     sandwiches = np.array([h @ p @ h for p in derivatives])

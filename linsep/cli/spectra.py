@@ -30,7 +30,9 @@ def spectra(job: Job, edges: list[str] | None, probes: int | None, fit_r: bool |
     options = job.settings.spectra.changed({"edges": given, "probes": probes, "fit_r": fit_r})
     known = list(job.settings.components)
     if not options.edges:
-        raise InputError("give the bands of l: `--edges cmb=30,60,90`, or edges = { cmb = [30, 60, 90] } under [spectra].")
+        raise InputError(
+            "give the bands of l: `--edges cmb=30,60,90`, or edges = { cmb = [30, 60, 90] } under [spectra]."
+        )
     for name in set(options.edges) - set(known):
         raise InputError(f"spectra: there is no component {name!r}. {nearest(name, known)}")
     results = Results(job, "spectra", names=[TABLE, SACC])

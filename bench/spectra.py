@@ -1,0 +1,123 @@
+"""Band powers and r on the ground experiment of `linsep.simulate`.
+
+python -m bench.spectra pulls       band powers against the truth, and the coverage of the intervals of r
+python -m bench.spectra scatter     the scatter of BB beside NaMaster's purified estimate on the same skies
+python -m bench.spectra time        the time of one estimate, with its set-up
+
+`scatter` needs NaMaster. Name the Python that has it with --peer, if it is not this one.
+"""
+
+import argparse
+import subprocess
+import sys
+import tempfile
+import time
+from dataclasses import replace
+from pathlib import Path
+
+import numpy as np
+
+import linsep as ls
+from linsep.model.lcdm import lcdm
+from linsep.simulate import draw_sky, ground_like
+
+from .measure import machine, peak_gib
+
+EDGES = np.array([10, 20, 30, 40, 50, 70, 90, 110, 140, 170, 200, 250, 300, 400, 500, 600, 800, 1000, 1200])
+LEVELS = (0.68, 0.95)
+ALONE = slice(2, 3)  # the CMB alone is seen in the deepest band, so that the peer gets the very same map
+
+
+def edges_for(sky):
+    return EDGES[sky.lmax["cmb"] + 1 >= EDGES]
+
+
+def row(title, values, form="7.2f"):
+    print(f"{title:24}", *(format(value, form) for value in values), flush=True)
+
+
+def print_pulls(nside, count):
+    """Every sky is weighted with the priors for r = 0, so one set-up serves all."""
+    model = ground_like(nside)
+    edges = edges_for(model)
+    ratios = np.repeat([0.0, 0.01], count)
+    skies = ([band.data for band in ground_like(nside, seed, r=r).bands] for seed, r in enumerate(ratios))
+    results = list(ls.Problem(model.bands, model.components).estimate_spectra_many({"cmb": edges}, skies))
+    print(f"nside {nside}, {count} skies for each r, a set-up of {results[0].solves} solves")
+    row("bin from l =", edges[:-1], "7d")
+    expected = results[0].predict("cmb", lcdm(polarized=True))
+    row("BB over BB + noise", expected["BB"] / results[0].total["cmb"]["B"])
+    for xy in expected:
+        pulls = np.array(
+            [(powers.dl["cmb"][xy] - expected[xy]) / powers.error["cmb"][xy] for powers in results[:count]]
+        )
+        row(f"{xy} pulls: mean", pulls.mean(axis=0))
+        row(f"{xy} pulls: spread", pulls.std(axis=0))
+    for r in (0.0, 0.01):
+        for lensing in (None, 1.0):
+            fits = [powers.fit_r(lensing=lensing) for powers, own in zip(results, ratios, strict=True) if own == r]
+            values = [fit.value["r"] for fit in fits]
+            intervals = np.array([[fit.interval("r", level) for level in LEVELS] for fit in fits])
+            covered = np.mean((intervals[..., 0] <= r) & (r <= intervals[..., 1]), axis=0)
+            print(
+                f"r = {r}, lensing {'fitted' if lensing is None else 'fixed'}: mean {np.mean(values):.5f}, scatter "
+                f"{np.std(values):.5f}, stated {np.mean([fit.error['r'] for fit in fits]):.5f}; "
+                f"the 68% interval covers {covered[0]:.1%}, the 95% one {covered[1]:.1%}"
+            )
+
+
+def cmb_alone(nside):
+    sky = ground_like(nside, foregrounds=False, one_over_f=False)
+    return replace(sky, bands=sky.bands[ALONE])
+
+
+def print_scatter(nside, count, peer):
+    model = cmb_alone(nside)
+    (band,) = model.bands
+    edges = edges_for(model)
+    maps = np.array([draw_sky([band], model.components, seed).bands[0].data for seed in range(count)], np.float32)
+    results = ls.Problem([band], model.components).estimate_spectra_many({"cmb": edges}, maps[:, None])
+    ours = np.std([powers.dl["cmb"]["BB"] for powers in results], axis=0)
+    with tempfile.TemporaryDirectory() as folder:
+        given, found = Path(folder, "given.npz"), Path(folder, "found.npy")
+        np.savez(given, maps=maps, weight=band.mask / band.variance, fwhm=band.fwhm, edges=edges)
+        subprocess.run([peer, Path(__file__).with_name("namaster_peer.py"), given, found], check=True)
+        theirs = np.load(found).std(axis=1)
+    print(f"nside {nside}, {count} skies: the scatter of D_l in BB, in 1e-3 µK²")
+    row("bin from l =", edges[:-1], "7d")
+    row("linsep", 1e3 * ours, "7.3f")
+    for number, scatter in enumerate(theirs):
+        row(f"NaMaster, weighting {number}", 1e3 * scatter, "7.3f")
+    row("its best over linsep", theirs.min(axis=0) / ours)
+
+
+def print_time(nside, whole):
+    sky = ground_like(nside) if whole else cmb_alone(nside)
+    began = time.perf_counter(), time.process_time()
+    powers = ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": edges_for(sky)})
+    wall, cpu = np.subtract((time.perf_counter(), time.process_time()), began)
+    noise = np.sqrt(np.diag(powers.probe_covariance) / np.diag(powers.covariance))
+    print(
+        f"nside {nside}, {len(sky.bands)} band(s): {wall:.0f} s, {cpu:.0f} s of CPU, {powers.solves} solves, "
+        f"{peak_gib():.2f} GiB; the probes' noise is at most {noise.max():.2f} σ; {machine()}"
+    )
+
+
+def main():
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("what", choices=("pulls", "scatter", "time"))
+    parser.add_argument("--nside", type=int)
+    parser.add_argument("--skies", type=int)
+    parser.add_argument("--peer", default=sys.executable)
+    parser.add_argument("--whole", action="store_true", help="time six bands, foregrounds and 1/f noise")
+    options = parser.parse_args()
+    if options.what == "pulls":
+        print_pulls(options.nside or 32, options.skies or 400)
+    elif options.what == "scatter":
+        print_scatter(options.nside or 128, options.skies or 100, options.peer)
+    else:
+        print_time(options.nside or 128, options.whole)
+
+
+if __name__ == "__main__":
+    main()
