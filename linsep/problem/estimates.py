@@ -42,7 +42,7 @@ class Estimates(Solving):
         Returns:
             D_l in each component's unit squared, with its covariance and windows.
         """
-        self.require_memory()
+        self.require_memory("estimate_spectra")
         return estimate_spectra(self.posterior, edges, seed, probes, progress)
 
     @collective
@@ -65,7 +65,7 @@ class Estimates(Solving):
         Returns:
             An iterator over the band powers, in order.
         """
-        self.require_memory()
+        self.require_memory("estimate_spectra")
         estimator = SpectrumEstimator(self.posterior, edges, seed, probes, progress)
         return estimator.estimate_many(self.system.rhs(self._vectors(self._checked_data(maps))) for maps in data)
 
