@@ -105,14 +105,6 @@ def require_room(posterior: Posterior, work: Work, limit: float | None) -> None:
         require_memory(_memory_of(posterior, work), work.subject, remedy, posterior.system.space.ranks, limit)
 
 
-def estimate_resources(system: System) -> Resources:
-    return estimate(Posterior(system, [], None))
-
-
-def refuse_if_too_large(system: System, limit: float | None) -> None:
-    require_room(Posterior(system, [], None), SOLVE, limit)
-
-
 def _memory_of(posterior: Posterior, work: Work) -> int:
     system = posterior.system
     further_solves = min(work.in_step, posterior.batch_size) - 1

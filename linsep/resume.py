@@ -108,7 +108,7 @@ class SavedDraws:
             return None
         if saved is None or saved.history[-1] > tol:
             return None
-        return CGResult(saved.x, len(saved.history) - 1, float(saved.history[-1]), saved.history)
+        return CGResult(saved.x, len(saved.history) - 1, float(saved.history[-1]), saved.history, converged=True)
 
     def save(self, number: int, rhs: np.ndarray, result: CGResult) -> None:
         ranks = self._system.space.ranks

@@ -61,6 +61,23 @@ def test_ctrl_c_and_the_iteration_limit_save_at_once(path):
     assert_resumes(path, 5)
 
 
+def test_finished_draws_are_not_drawn_again(path):
+    def draws(seed=3, tol=0.1, interval=0):
+        steps = []
+        mean = ls.Problem(BANDS, COMPONENTS).solve(tol / 2)
+        return ls.Draws(mean, 3, seed, None, steps.append, path, interval), steps
+
+    draws(interval=600)[0][0]
+    assert not list(path.parent.iterdir())
+    first = draws()[0][:2]
+    again, steps = draws()
+    np.testing.assert_allclose([draw.x for draw in again[:2]], [draw.x for draw in first])
+    assert not steps
+    for other, steps in (draws(seed=4), draws(tol=1e-3)):
+        assert other[0].error <= other[0].tol
+        assert steps
+
+
 def test_a_finished_solve_is_not_repeated(path):
     assert solve(path, tol=0.01).iterations == solve(path).iterations
 
