@@ -84,7 +84,7 @@ class Car(Sphere):
         return self.after_rotation(across @ samples @ along, lmax, stokes)
 
     def whole_sky(self, lmax: int) -> Geometry:
-        return Healpix(nside_for(self.pixel_area**0.5, lmax), self.ranks, self.sky_frame)
+        return Healpix(nside_for(min(lmax, self.lmax)), self.ranks, self.sky_frame)
 
     def quadrature_grid(self, degree: int) -> Geometry:
         return self.whole_sky(0).quadrature_grid(degree)

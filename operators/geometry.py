@@ -143,7 +143,7 @@ class Geometry(ABC):
     def whole_sky(self, lmax: int) -> "Geometry":
         """A grid that covers the whole sky with equal pixels, in the coordinates of the modes: this one, if it does.
 
-        Another is about as fine as this one, or coarser if `lmax` needs less. It has `halved` and `neighbours`.
+        Another is fine enough to place the rim of a mask for fields up to `lmax`. It has `halved` and `neighbours`.
         """
         return self
 
@@ -164,6 +164,18 @@ class Geometry(ABC):
         if other.pixels != self.pixels:
             raise ValueError(f"the pixels of a {other} cannot be placed in a {self}")
         return x
+
+    def values_within(self, x: np.ndarray, other: "Geometry") -> np.ndarray:
+        """`values_at` for a map of weights, which is zero at centres that lie outside its data or at their very rim."""
+        return self.values_at(x, other)
+
+    @abstractmethod
+    def positions(self, entries: np.ndarray) -> np.ndarray:
+        """(pixel, 2 or 3): the centres of some of this rank's pixels. Their distances are chords in radians."""
+
+    @abstractmethod
+    def radial_profiles(self, ell: np.ndarray, filters: np.ndarray, chords: np.ndarray) -> np.ndarray:
+        """(filter, chord): the kernels per steradian of isotropic `filters` (filter, degree), which end with `ell`."""
 
     def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         """(pixel, 8): the map `x` around some of this rank's `pixels`, at edges and at corners in turn."""

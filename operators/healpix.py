@@ -20,6 +20,7 @@ from .sphere import Sphere
 from .threads import over_ranges
 
 LARGEST_NSIDE = 8192
+LARGEST_DOUBLED = 2048
 UNSEEN = -1.6375e30  # HEALPix's mark for a pixel with no value
 ROUND_NSIDES = np.unique(np.outer([2, 3], 2 ** np.arange(1, 13)).clip(max=LARGEST_NSIDE))  # those that halve evenly
 
@@ -30,10 +31,10 @@ def nside_of(size: int) -> int | None:
     return nside if nside and 12 * nside**2 == size else None
 
 
-def nside_for(width: float, lmax: int) -> int:
-    """A round nside whose pixels are about `width` radians or less, or wider if that already reaches `lmax`."""
-    wanted = min(0.9 * (np.pi / 3) ** 0.5 / width, lmax, LARGEST_NSIDE)
-    return int(ROUND_NSIDES[np.searchsorted(ROUND_NSIDES, wanted)])
+def nside_for(lmax: int) -> int:
+    """The first round nside that transforms `lmax` well, doubled if memory allows so that rims are sharp."""
+    nside = int(ROUND_NSIDES[np.searchsorted(ROUND_NSIDES, min(lmax / 2.05, LARGEST_NSIDE))])
+    return 2 * nside if 2 * nside <= LARGEST_DOUBLED else nside
 
 
 @cache
@@ -82,7 +83,7 @@ class Healpix(Sphere):
         return GaussLegendre(degree, self.ranks)
 
     def whole_sky(self, lmax: int) -> Geometry:
-        return Healpix(self.nside, self.ranks, self.sky_frame) if self.is_rotated else self
+        return Healpix(nside_for(min(lmax, self.lmax)), self.ranks, self.sky_frame) if self.is_rotated else self
 
     def grid_of(self, shape: tuple[int, ...]) -> tuple[Geometry, tuple[int, ...]]:
         nside = nside_of(shape[-1]) if shape else None

@@ -4,6 +4,7 @@ from functools import cached_property, partial
 
 import numpy as np
 import scipy.fft
+import scipy.special
 
 from .base import Linear, Operator
 from .geometry import ARCMIN, Geometry, gaussian_beam
@@ -33,6 +34,7 @@ class Patch(Geometry):
         self.pixels = Space(label, self.grid[0] * self.grid[1])
         self.pixel_area = (pixel_size * ARCMIN) ** 2
         self.sky_area = self.pixel_area * self.shape[0] * self.shape[1]
+        self.sides = np.full(2, pixel_size * ARCMIN)  # radians from one row, and from one column, to the next
         self._angles = [np.pi * np.arange(n) / n for n in self.grid]  # radians of phase per pixel
         ell = np.hypot.outer(*self._angles).ravel() / (pixel_size * ARCMIN)
         self._by_degree = np.argsort(ell, kind="stable")
@@ -96,6 +98,18 @@ class Patch(Geometry):
         )
         return partial(_resample, self.grid, rows, columns)
 
+    def positions(self, entries: np.ndarray) -> np.ndarray:
+        return (np.column_stack(np.divmod(entries, self.grid[1])) + 0.5) * self.sides
+
+    def radial_profiles(self, ell: np.ndarray, filters: np.ndarray, chords: np.ndarray) -> np.ndarray:
+        """The Hankel transform, which leaves out the mirror images in the edges."""
+        nodes, weights = scipy.special.roots_legendre(256)
+        wavenumbers = (nodes + 1) * ell[-1] / 2
+        values = np.array([np.interp(wavenumbers, ell, row) for row in filters])
+        return (values * wavenumbers * weights * ell[-1] / (4 * np.pi)) @ scipy.special.j0(
+            np.outer(wavenumbers, chords)
+        )
+
     def neighbours(self, x: np.ndarray, pixels: np.ndarray) -> np.ndarray:
         row, column = np.divmod(pixels[:, None], self.grid[1])
         down, right = np.array([[0, 1, 1, 1, 0, -1, -1, -1], [1, 1, 0, -1, -1, -1, 0, 1]]) + 1
@@ -136,6 +150,7 @@ class _CoarsePatch(Patch):
         self.shape = self.grid = tuple(scipy.fft.next_fast_len((n + 1) // 2, real=True) for n in finer.grid)
         self.pixels = Space(f"{self.grid[0]} × {self.grid[1]} cells of a {finer.pixels}", self.grid[0] * self.grid[1])
         self.pixel_area = finer.pixel_area * finer.pixels.size / self.pixels.size
+        self.sides = finer.sides * np.divide(finer.grid, self.grid)
         self.sky_area = finer.sky_area
         self.last_multipole = finer.last_multipole
         self.lmax = int(0.8 * np.pi / self.pixel_area**0.5)

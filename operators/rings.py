@@ -72,6 +72,12 @@ class Rings:
         """This rank's pixels of the map that has one value on each of all the rings."""
         return np.repeat(per_ring[self.rings], self.ring_lengths[self.rings])
 
+    def angles(self, entries: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """θ and φ at the centres of some of this rank's pixels."""
+        own = np.searchsorted(self.ring_starts, entries, "right") - 1
+        ring = self.rings[own]
+        return self.theta[ring], self.phi0[ring] + (entries - self.ring_starts[own]) * (2 * np.pi) / self.nphi[ring]
+
     def rings_with(self, flags: np.ndarray) -> np.ndarray:
         """For each of all the rings, whether one of these maps is set anywhere on it."""
         found = np.zeros(len(self.theta), bool)

@@ -1,12 +1,13 @@
 """Grids of iso-latitude rings on the sphere, whose modes are the spherical harmonics."""
 
+from collections.abc import Sequence
 from functools import cached_property, partial
 
 import ducc0
 import numpy as np
 
 from .base import BlockDiagonal, Linear, Operator
-from .directions import MOST_SAMPLES, look_up
+from .directions import look_up, unit_vectors
 from .exact_transform import alm_lmax, resized, to_complex, to_real
 from .geometry import Geometry, gaussian_beam
 from .ranks import ALONE, Ranks
@@ -14,6 +15,11 @@ from .rings import Rings
 from .rotation import UNROTATED, Frame, Rotation
 from .synthesis import SphericalSynthesis, SpinTransform
 from .zero_levels import Dipoles
+
+MOST_SAMPLES = 4  # along each side of a pixel that a resampler averages over
+# In pixels. Data are samples at the pixels' centres, so a preconditioner that expects any at the very edge of the last
+# pixel leaves a slow mode. Of 0.15, 0.3 and 0.45, tried on straight rims, the first two took the fewest iterations.
+RIM_MARGIN = 0.25
 
 
 class Sphere(Rings, Geometry):
@@ -109,18 +115,34 @@ class Sphere(Rings, Geometry):
         is_held = (edges[0] <= theta) & (theta <= edges[-1]) & (column < self.ring_lengths[ring])
         return np.where(is_held, (np.cumsum(self.ring_lengths) - self.ring_lengths)[ring] + column, -1)
 
+    def positions(self, entries: np.ndarray) -> np.ndarray:
+        return np.column_stack(unit_vectors(*self.angles(entries))) @ self.frame.matrix
+
+    def radial_profiles(self, ell: np.ndarray, filters: np.ndarray, chords: np.ndarray) -> np.ndarray:
+        legendre = np.polynomial.legendre.legvander(1 - chords**2 / 2, len(ell) - 1)
+        return (filters * (2 * ell + 1) / (4 * np.pi)) @ legendre.T
+
     def values_at(self, x: np.ndarray, other: Geometry) -> np.ndarray:
-        return x if other.pixels == self.pixels else self._look_up(other, 1, x)
+        return x if other.pixels == self.pixels else self._look_up(other, (0,), x)
+
+    def values_within(self, x: np.ndarray, other: Geometry) -> np.ndarray:
+        if other.pixels == self.pixels:
+            return x
+        margin = RIM_MARGIN * self.pixel_area**0.5
+        # One NaN among the samples spoils their mean.
+        values = self._look_up(other, (-margin, margin), np.where(x != 0, x, np.nan).astype(np.float32), np.nan)
+        return np.nan_to_num(values, copy=False)
 
     def resampler(self, other: Geometry) -> Linear:
         samples = int(np.clip(np.rint((other.pixel_area / self.pixel_area) ** 0.5), 2, MOST_SAMPLES))
-        return partial(self._look_up, other, samples)
+        offsets = ((np.arange(samples) + 0.5) / samples - 0.5) * other.pixel_area**0.5
+        return partial(self._look_up, other, offsets.tolist())
 
-    def _look_up(self, other: Geometry, samples: int, x: np.ndarray) -> np.ndarray:
+    def _look_up(self, other: Geometry, offsets: Sequence[float], x: np.ndarray, outside: float = 0) -> np.ndarray:
         """Rings of one grid can cross any of the other's, so each rank holds the whole map for a moment."""
         if not isinstance(other, Sphere):
             raise ValueError(f"the pixels of a {other} cannot be placed in a {self}")
-        return look_up(self.pixels.gather(x), self, other, other.frame, samples)
+        return look_up(self.pixels.gather(x), self, other, other.frame, offsets, outside)
 
     def to_alm(self, x: np.ndarray, lmax: int) -> np.ndarray:
         return to_complex(self.modes(lmax).gather(x)[None], lmax + 1)[0]

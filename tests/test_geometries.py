@@ -100,8 +100,22 @@ def test_a_smooth_field_lands_in_the_same_place_on_the_whole_sky(grid):
     own, wanted = grid.synthesis(lmax).apply(x), whole.synthesis(lmax).apply(x)
     covered = pickle.loads(pickle.dumps(grid.resampler(whole)))(np.ones(grid.pixels.size))
     assert covered.sum() * whole.pixel_area == pytest.approx(grid.area_of(own), rel=0.05)
-    for found in (grid.resampler(whole)(own), grid.values_at(own, whole)):
-        assert_allclose(found[covered == 1], wanted[covered == 1], atol=0.2 * np.abs(wanted).max())
+    within = grid.values_within(own, whole)
+    assert 0.8 * covered.sum() < np.count_nonzero(within) <= covered.sum()
+    for found in (grid.resampler(whole)(own), grid.values_at(own, whole), within):
+        assert_allclose(found[within != 0], wanted[within != 0], atol=0.2 * np.abs(wanted).max())
+
+
+@pytest.mark.parametrize("grid", [Healpix(8), Car(LAYOUTS["cut-out"], sky="G"), Patch((40, 48), 60.0).halved], ids=repr)
+def test_a_filter_spreads_a_pixel_into_its_radial_profile(grid):
+    lmax = grid.lmax
+    ell, centre = grid.modes(lmax).ell, grid.pixels.size // 2 + grid.shape[-1] // 2 % 100
+    table = np.exp(-0.5 * (4.5 * ell / lmax) ** 2)
+    transform = grid.synthesis(lmax)
+    spread = transform @ PerDegree(table, transform.domain) @ transform.T @ (np.arange(grid.pixels.size) == centre)
+    points = grid.positions(np.arange(grid.pixels.size))
+    profile = grid.radial_profiles(ell, table[None], np.linalg.norm(points - points[centre], axis=1))[0]
+    assert_allclose(profile, spread, atol=5e-3 * spread.max())
 
 
 @pytest.mark.parametrize("name", ["Fejér", "Clenshaw-Curtis"])

@@ -18,11 +18,10 @@ def on_whole_sky(observation: Observation, lmax: int) -> Observation:
     grid = own.whole_sky(lmax)
     if grid is own:
         return observation
-    resample = own.resampler(grid)
     weights = np.empty((len(observation.stokes), grid.pixels.size), np.float32)
     intensity = observation.stokes.count("I")
     for rows in (slice(intensity), slice(intensity, None)):
         if len(given := observation.noise.weights[rows]):
-            weights[rows] = resample(given.mean(axis=0) * (grid.pixel_area / own.areas))
+            weights[rows] = own.values_within(given.mean(axis=0) * (grid.pixel_area / own.areas), grid)
     noise = PixelNoise(grid.maps(observation.stokes), weights)
     return replace(observation, maps=BandMaps(observation.band, grid), noise=noise, template_names=(), filter=None)
