@@ -183,6 +183,34 @@ def evidence(
 
 
 @app.command()
+def spectra(
+    run_file: RunFile,
+    edges: Annotated[
+        list[str] | None,
+        typer.Option(metavar="NAME=L1,L2,...", help="A component and the edges of its bins of l; repeatable."),
+    ] = None,
+    probes: Annotated[int | None, typer.Option(help="About the most solves to spend on the covariance.")] = None,
+    fit_r: Annotated[bool, typer.Option("--fit-r", help="Also fit the tensor-to-scalar ratio to BB.")] = False,
+    output: Output = None,
+    overwrite: Overwrite = False,
+    restart: Restart = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    seed: Seed = None,
+    groups: Groups = None,
+    mpi: Mpi = None,
+    verbose: Verbose = False,
+) -> None:
+    """Estimate band powers, with their covariance and windows."""
+    from .spectra import spectra as run
+
+    with session(verbose, mpi) as current:
+        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
+        run(_job(current, run_file, output, overwrite, restart, **options), edges, probes, fit_r or None)
+
+
+@app.command()
 def indices(
     run_file: RunFile,
     fit: Annotated[list[str] | None, typer.Option(help="A component whose index is fitted; repeatable.")] = None,
