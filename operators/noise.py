@@ -1,19 +1,16 @@
 """N⁻¹ for one band."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from functools import cached_property
 from itertools import combinations_with_replacement
 
 import numpy as np
 
+from . import kernels
 from .base import Diagonal, FromFunctions, Linear, Operator, Symmetric
-from .kernels import kernel
 from .spaces import ProductSpace
-from .threads import over_ranges
 
-
-class MissingNoisePart(LookupError):
-    """A noise model lacks an optional part."""
+CHUNK = 1 << 18  # pixels whose blocks are inverted at once
 
 
 class Noise(Symmetric):
@@ -31,22 +28,51 @@ class Noise(Symmetric):
 
     @property
     def root(self) -> Operator:
-        """A matrix U with UᵀU = N⁻¹."""
-        raise MissingNoisePart("inverse_root")
+        """A matrix U with UᵀU = N⁻¹, for the product with its transpose."""
+        transpose = FromFunctions(self.domain, self.domain, self.colour)
+        return FromFunctions(self.domain, self.domain, lambda x: transpose.dense().T @ x, self.colour)
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        """Uᵀ `white` for some U with UᵀU = N⁻¹. Its covariance is N⁻¹ for unit white noise."""
+        raise NotImplementedError
 
     @property
     def log_determinant(self) -> float:
         """ln det N over the observed data."""
-        raise MissingNoisePart("log_determinant")
+        raise NotImplementedError
 
     @cached_property
     def count(self) -> int:
         """The number of independent data, which is the rank of N⁻¹."""
-        return int(self.domain.ranks.sum(np.count_nonzero(self.weights)))
+        return self.domain.count(self.weights)
+
+    def amplitudes(self, residual: np.ndarray) -> np.ndarray:
+        """Those of the best fit to `residual` by the templates that this noise marginalises over, if any."""
+        return np.zeros(0)
+
+    def remove(self, x: np.ndarray) -> np.ndarray:
+        """`x` less that fit. It is `x` itself if there are no templates."""
+        return x
+
+    def chi_squared(self, residual: np.ndarray) -> float:
+        """rᵀN⁻¹r."""
+        return self.domain.dot(residual, self.apply(residual))
 
     def scaled(self, factor: float) -> "Noise":
         """The noise whose covariance is `factor` times this one's."""
         return _ScaledNoise(self, factor)
+
+    def variances(self) -> np.ndarray:
+        """(Stokes, pixel): the diagonal of N, or about that, with zero where nothing was observed."""
+        return np.divide(1, self.weights, out=np.zeros_like(self.weights), where=self.weights > 0)
+
+    def scaled_by_stokes(self, factors: np.ndarray) -> "Noise":
+        """`scaled` with one factor for each Stokes parameter. Only noise that is independent between pixels has it."""
+        raise NotImplementedError
+
+    def plus_white(self, variances: np.ndarray) -> "Noise":
+        """N plus one variance for each Stokes parameter. Only noise that is independent between pixels has it."""
+        raise NotImplementedError
 
 
 class PixelNoise(Noise):
@@ -63,16 +89,22 @@ class PixelNoise(Noise):
         return self._diagonal.consume(x)
 
     def scaled(self, factor: float) -> Noise:
-        # Pixel unknowns build K from the weights and b from the operator, so the two must round alike.
-        return PixelNoise(self.domain, self.weights / self.weights.dtype.type(factor))
+        return self.scaled_by_stokes(np.full(len(self.weights), factor))
 
-    @property
-    def root(self) -> Operator:
-        return Diagonal(self.domain, np.sqrt(self.weights.reshape(-1)))
+    def scaled_by_stokes(self, factors: np.ndarray) -> Noise:
+        # Pixel unknowns build K from the weights and b from the operator, so the two must round alike.
+        return PixelNoise(self.domain, self.weights / factors.astype(self.weights.dtype)[:, None])
+
+    def plus_white(self, variances: np.ndarray) -> Noise:
+        added = variances.astype(self.weights.dtype)[:, None]
+        return PixelNoise(self.domain, self.weights / (1 + added * self.weights))
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        return white * np.sqrt(self.weights.reshape(-1))
 
     @cached_property
     def log_determinant(self) -> float:
-        return -float(self.domain.ranks.sum(np.log(self.weights[self.weights > 0], dtype=np.float64).sum()))
+        return -self.domain.sum(np.log(self.weights[self.weights > 0], dtype=np.float64))
 
 
 class StokesNoise(Noise):
@@ -83,36 +115,58 @@ class StokesNoise(Noise):
 
     def __init__(self, maps: ProductSpace, inverse: np.ndarray) -> None:
         super().__init__(maps, inverse[: len(maps.parts)])
-        self._inverse, self._pairs = inverse, stokes_pairs(len(maps.parts))
+        self._inverse = inverse
+        self._pairs = stokes_pairs(len(maps.parts))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.consume(x.copy())
 
     def consume(self, x: np.ndarray) -> np.ndarray:
-        rows = x.reshape(self.weights.shape)
-        over_ranges(_multiply_blocks, rows[0].size, self._inverse, rows)
+        kernels.multiply_blocks(x.reshape(self.weights.shape), self._inverse)
         return x
+
+    def _blocks(self, pixels: slice, unobserved: float) -> np.ndarray:
+        """The inverse blocks (n, n, pixel), with `unobserved` on the diagonal in place of zero."""
+        entries = self._inverse[:, pixels]
+        blocks = np.empty((len(self.weights), len(self.weights), entries.shape[1]))
+        for (i, j), entry in zip(self._pairs, entries, strict=True):
+            blocks[i, j] = blocks[j, i] = np.where(entry == 0, unobserved, entry) if i == j else entry
+        return blocks
+
+    def variances(self) -> np.ndarray:
+        variances = np.zeros_like(self.weights)
+        for part in chunks(variances.shape[1]):
+            minors, determinant = cofactors(self._blocks(part, 1.0))
+            variances[:, part] = np.einsum("iip->ip", minors) / determinant * (self.weights[:, part] > 0)
+        return variances
+
+    def scaled(self, factor: float) -> Noise:
+        return self.scaled_by_stokes(np.full(len(self.weights), factor))
+
+    def scaled_by_stokes(self, factors: np.ndarray) -> Noise:
+        by_entry = np.array([np.sqrt(factors[i] * factors[j]) for i, j in self._pairs], self._inverse.dtype)
+        return StokesNoise(self.domain, self._inverse / by_entry[:, None])
+
+    def plus_white(self, variances: np.ndarray) -> Noise:
+        inverse = np.empty_like(self._inverse)
+        for part in chunks(inverse.shape[1]):
+            blocks = self._blocks(part, 0.0)
+            for row, variance in enumerate(variances):  # by Sherman and Morrison, one Stokes parameter at a time
+                blocks -= blocks[row] * blocks[row, :, None] * (variance / (1 + variance * blocks[row, row]))
+            inverse[:, part] = [blocks[pair] for pair in self._pairs]
+        return StokesNoise(self.domain, inverse)
 
     def _cholesky(self) -> np.ndarray:
         """The lower factor of each inverse block, with a one on the diagonal where nothing was observed."""
-        count, pixels = self.weights.shape
-        blocks = np.zeros((pixels, count, count))
-        for (i, j), entry in zip(self._pairs, self._inverse, strict=True):
-            blocks[:, i, j] = blocks[:, j, i] = entry + (entry == 0) * (i == j)
-        return np.linalg.cholesky(blocks)
+        return np.linalg.cholesky(self._blocks(slice(None), 1.0).transpose(2, 0, 1))
 
-    @property
-    def root(self) -> Operator:
-        lower = self._cholesky() * (self.weights.T > 0)[:, :, None]
-
-        def product(subscripts: str) -> Linear:
-            return lambda x: np.einsum(subscripts, lower, x.reshape(self.weights.shape)).reshape(-1)
-
-        return FromFunctions(self.domain, self.domain, product("pji,jp->ip"), product("pij,jp->ip"))
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        coloured = np.einsum("pij,jp->ip", self._cholesky(), white.reshape(self.weights.shape))
+        return (coloured * (self.weights > 0)).reshape(-1)
 
     @cached_property
     def log_determinant(self) -> float:
-        return -2 * float(self.domain.ranks.sum(np.log(np.einsum("pii->pi", self._cholesky())).sum()))
+        return -2 * self.domain.sum(np.log(np.einsum("pii->pi", self._cholesky())))
 
 
 def stokes_pairs(count: int) -> list[tuple[int, int]]:
@@ -120,44 +174,44 @@ def stokes_pairs(count: int) -> list[tuple[int, int]]:
     return sorted(combinations_with_replacement(range(count), 2), key=lambda pair: pair[0] != pair[1])
 
 
-@kernel
-def _multiply_blocks(w: np.ndarray, x: np.ndarray, start: int, stop: int) -> None:
-    if len(x) == 2:
-        for p in range(start, stop):
-            q, u = x[0, p], x[1, p]
-            x[0, p], x[1, p] = w[0, p] * q + w[2, p] * u, w[2, p] * q + w[1, p] * u
+def chunks(pixels: int) -> Iterator[slice]:
+    return (slice(start, start + CHUNK) for start in range(0, pixels, CHUNK))
+
+
+def cofactors(blocks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Cofactors and determinants of blocks (n, n, pixel). LAPACK on one small block at a time is ten times slower."""
+    if len(blocks) == 2:
+        minors = np.array([[blocks[1, 1], -blocks[1, 0]], [-blocks[0, 1], blocks[0, 0]]])
     else:
-        for p in range(start, stop):
-            i, q, u = x[0, p], x[1, p], x[2, p]
-            x[0, p] = w[0, p] * i + w[3, p] * q + w[4, p] * u
-            x[1, p] = w[3, p] * i + w[1, p] * q + w[5, p] * u
-            x[2, p] = w[4, p] * i + w[5, p] * q + w[2, p] * u
+        minors = np.array([np.cross(blocks[i - 2], blocks[i - 1], axis=0) for i in range(3)])
+    return minors, (blocks[0] * minors[0]).sum(axis=0)
 
 
 class OperatorNoise(Noise):
-    """Any N⁻¹, given as an operator, with whichever of the optional parts are known."""
+    """Any N⁻¹, given by functions."""
 
     def __init__(
         self,
         maps: ProductSpace,
         weights: np.ndarray,
-        inverse: Operator,
-        root: Callable[[], Operator] | None = None,
-        log_determinant: Callable[[], float] | None = None,
+        inverse: Linear,
+        colour: Linear,
+        log_determinant: Callable[[], float],
     ) -> None:
         super().__init__(maps, weights)
-        self._inverse, self._root, self._log_determinant = inverse, root, log_determinant
+        self._inverse = inverse
+        self._colour = colour
+        self._log_determinant = log_determinant
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return self._inverse.apply(x)
+        return self._inverse(x)
 
-    @property
-    def root(self) -> Operator:
-        return super().root if self._root is None else self._root()
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        return self._colour(white)
 
     @property
     def log_determinant(self) -> float:
-        return super().log_determinant if self._log_determinant is None else self._log_determinant()
+        return self._log_determinant()
 
 
 class _ScaledNoise(OperatorNoise):
@@ -165,8 +219,8 @@ class _ScaledNoise(OperatorNoise):
         super().__init__(
             noise.domain,
             noise.weights / noise.weights.dtype.type(factor),
-            noise * (1 / factor),
-            lambda: noise.root * factor**-0.5,
+            lambda x: noise.apply(x) / factor,
+            lambda white: noise.colour(white) / factor**0.5,
             lambda: noise.log_determinant + noise.count * np.log(factor),
         )
         self.count = noise.count

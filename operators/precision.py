@@ -40,15 +40,18 @@ class HarmonicPrecision:
 
     Attributes:
         live, free, held: Tables (degree, field). A live mode is either free or held by the prior.
+        variance: The table (degree, field) of the covariance's diagonal.
         blocks: The table of S.
     """
 
     log_determinant_error = 0.0
 
     def __init__(self, space: ProductSpace, covariance: np.ndarray) -> None:
-        self.space, self.covariance = space, covariance
-        variance = np.einsum("lii->li", covariance)
-        self.live, self.free = variance > 0, np.isinf(variance)
+        self.space = space
+        self.covariance = covariance
+        self.variance = variance = np.einsum("lii->li", covariance)
+        self.live = variance > 0
+        self.free = np.isinf(variance)
         self.held = self.live & ~self.free
         longest = max((part for part in space.parts if isinstance(part, HarmonicSpace)), key=lambda p: p.degrees)
         self.multiplicity = longest.multiplicity
@@ -85,7 +88,7 @@ class HarmonicPrecision:
     @property
     def held_variance(self) -> np.ndarray:
         """The table (degree, field) of the variance, with zero on free modes."""
-        return np.where(self.held, np.einsum("lii->li", self.covariance), 0)
+        return np.where(self.held, self.variance, 0)
 
     @cached_property
     def restriction(self) -> Operator:

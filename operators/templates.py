@@ -7,7 +7,7 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from . import kernels
-from .base import FromFunctions, Operator
+from .base import Operator
 from .columns import Columns
 from .noise import Noise
 from .spaces import ProductSpace, Space
@@ -104,9 +104,12 @@ class MarginalisedNoise(Noise):
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.plain.consume(self.remove(x))
 
-    @property
-    def root(self) -> Operator:
-        return self.plain.root @ FromFunctions(self.domain, self.domain, self.remove, self._remove_adjoint)
+    def chi_squared(self, residual: np.ndarray) -> float:
+        # Taken after the fit, so that a large offset costs no digits.
+        return self.plain.chi_squared(self.remove(residual))
+
+    def colour(self, white: np.ndarray) -> np.ndarray:
+        return self._remove_adjoint(self.plain.colour(white))
 
     @property
     def log_determinant(self) -> float:
@@ -117,4 +120,8 @@ class MarginalisedNoise(Noise):
         return self.plain.count - self.templates.domain.size
 
     def scaled(self, factor: float) -> Noise:
-        return MarginalisedNoise(self.plain.scaled(factor), self.templates)
+        return self.over(self.plain.scaled(factor))
+
+    def over(self, plain: Noise) -> "MarginalisedNoise":
+        """The same templates on top of other noise."""
+        return MarginalisedNoise(plain, self.templates)

@@ -190,10 +190,8 @@ def test_a_flat_prior_cannot_hold_more_modes_than_the_map_has():
         ls.Problem([band], [ls.Component("sky", [1.0], lmax=9)])
 
 
-def test_bands_must_share_coordinates_and_patch_shape():
-    bands, components = sphere_sky()
-    with pytest.raises(ls.InputError, match="different coordinate systems"):
-        ls.Problem([replace(b, coordinates=c) for b, c in zip(bands, "GGE", strict=True)], components)
+def test_patches_must_share_their_shape():
+    _, components = sphere_sky()
     patches = [ls.Band(frequency=f, data=np.ones((4, f)), variance=1.0, pixel_size=5) for f in (5, 6, 6)]
     with pytest.raises(ls.InputError, match="share one grid"):
         ls.Problem(patches, components)

@@ -1,6 +1,6 @@
 """What is believed about a component before the data are seen."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -98,7 +98,8 @@ class HarmonicPrior(Prior):
 class PowerLawPrior(Prior):
     """C_l ∝ l^slope, for a component whose spectrum is not known. `maximize_evidence` fits its level and slope.
 
-    A problem writes it out as a `HarmonicPrior` up to the component's lmax. The monopole gets the dipole's C_l.
+    A problem writes it out as a `HarmonicPrior`, to twice the last multipole of the finest map. The monopole gets the
+    dipole's C_l.
 
     Attributes:
         amplitude: D_l = l(l + 1) C_l / 2π at l = `at`, in the component's unit squared; polarised, those of TT, EE and
@@ -117,6 +118,23 @@ class PowerLawPrior(Prior):
             raise InputError(f"a power law's amplitude is one positive D_l, or TT, EE and BB; got {self.amplitude}")
         if not (-8 <= self.slope <= 4 and 1 <= self.at < np.inf):
             raise InputError(f"a power law needs a slope from −8 to 4 and `at` from 1 up; got {self.slope}, {self.at}")
+
+    def written_out(self, cl: np.ndarray) -> HarmonicPrior:
+        """The prior that stands for it, given its spectrum."""
+        return GuessedSpectrum(cl)
+
+
+@dataclass(frozen=True)
+class WhitePrior(PowerLawPrior):
+    """A constant C_l, as unresolved point sources have. `maximize_evidence` fits its level alone.
+
+    Its `amplitude` is D_l at l = `at`, as for a `PowerLawPrior`.
+    """
+
+    slope: float = field(default=0.0, init=False)
+
+    def written_out(self, cl: np.ndarray) -> HarmonicPrior:
+        return HarmonicPrior(cl)
 
 
 class GuessedSpectrum(HarmonicPrior):

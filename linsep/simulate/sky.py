@@ -2,6 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Any
 
 import numpy as np
 from numpy.typing import ArrayLike
@@ -15,16 +16,15 @@ from ..operators.precision import HarmonicPrecision
 from ..operators.ranks import ALONE
 from ..operators.spaces import ProductSpace
 from ..system import HarmonicSystem, Observation
-from ..system.arrays import as_real, is_good
+from ..system.band_maps import BandMaps
 from ..system.grids import default_padding, geometries
 from ..system.harmonic import spectra
 from ..system.harmonic.unknowns import output_grid
 from ..system.mixing import band_response
 from ..system.prior_maps import coefficients, prior_terms
+from .noise import NoiseMaker
 
 Seed = int | np.random.Generator | None
-
-_CHUNK = 1 << 18
 
 
 @dataclass(frozen=True, eq=False)
@@ -59,7 +59,7 @@ class Sky:
     def map(self, name: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
         """A component's true map, in the form of `Solution.map`."""
         grid, lmax, alm = output_grid(self.geometry, nside, fwhm), self.lmax[name], self.truth[name]
-        stokes, rows = ("I", alm[None]) if alm.ndim == len(grid.shape) else ("IQU", alm)
+        stokes, rows = ("I", alm[None]) if alm.ndim == grid.alm_ndim else ("IQU", alm)
         transform = grid.synthesis(lmax, stokes)
         beams = np.column_stack([grid.gaussian(fwhm or 0, lmax, 2 * (kind != "T")) for kind in FIELDS[stokes]])
         smooth = PerDegree(beams[:, :, None] * np.eye(len(rows)), transform.domain)
@@ -93,7 +93,7 @@ def observe(
     Args:
         alm, maps: The truth of some components, by name. The others are drawn from their priors: a mode that a prior
             leaves free is zero, and an entropy prior gives its Gaussian limit.
-        noise: Whether to add noise of each band's variance.
+        noise: Whether to add each band's noise, with its `noise_spectrum`.
         compact: Keep a band's data in float32 if that rounds them by less than a thousandth of the noise.
     """
     bands, components, alm, maps = list(bands), list(components), alm or {}, maps or {}
@@ -118,11 +118,12 @@ def observe(
     varying = [signal for signal in signals if _varies(signal.component)]
     constant = [signal for signal in signals if signal not in varying]
     products = iter(_varying_maps(varying, bands, grids) if varying else ())
+    noise_maker = NoiseMaker(rng, max(grid.lmax for grid in grids))
     observed = []
     for index, (band, grid) in enumerate(zip(bands, grids, strict=True)):
         data = _clean_maps(constant, bands, index, grid, finest, next(products, None))
         if noise:
-            quietest = _add_noise(data, band, rng)
+            quietest = noise_maker.add_to(data, BandMaps(band, grid))
             largest = max(np.nanmax(data), -np.nanmin(data))
             if compact and largest * np.finfo(np.float32).eps / 2 < 1e-3 * quietest:
                 data = data.astype(np.float32)
@@ -158,7 +159,8 @@ def _varies(component: Component) -> bool:
 
 def _unmasked(band: Band, grid: Geometry) -> Observation:
     blank = np.broadcast_to(np.float32(0), band.shape)
-    plain = replace(band, data=blank, variance=1.0, noise=None, mask=None, offsets=False, templates={})
+    white: dict[str, Any] = {"variance": 1.0, "depth": None, "noise_spectrum": None, "noise": None}
+    plain = replace(band, data=blank, mask=None, offsets=False, templates={}, **white)
     return Observation.of(plain, grid)
 
 
@@ -187,9 +189,9 @@ def _clean_maps(
     terms = [(s, np.array([band_response(s.component, bands, index, kind != "T") for kind in kinds])) for s in signals]
     lmax = max((signal.lmax for signal, _ in terms), default=0)
     transfer, maps = observation.transfer(lmax), observation.maps
-    del observation  # its weights are as large as the maps to come
     last = np.flatnonzero(transfer.any(axis=1)).max(initial=0)
-    transform = grid.synthesis(int(np.ceil(grid.modes(lmax).ell[last])), stokes)
+    transform = observation.synthesis(int(np.ceil(grid.modes(lmax).ell[last])))
+    del observation  # its weights are as large as the maps to come
     total = transform.domain.zeros()
     for signal, factors in terms:
         blocks = (transfer * factors / maps.scale[0, 0])[:, :, None] * np.eye(len(kinds))
@@ -200,39 +202,3 @@ def _clean_maps(
     if maps.scale[-1, 0] < 0:  # U in the IAU convention
         pixels[-1] *= -1
     return maps.write(pixels)
-
-
-def _add_noise(data: np.ndarray, band: Band, rng: np.random.Generator) -> float:
-    """Add noise in place, with NaN where the variance is unusable, and return its smallest rms."""
-    if band.variance is None:
-        raise band.error("a noise model cannot be simulated; pass noise=False and add its noise yourself")
-    count = len(band.stokes)
-    rows, variance = data.reshape(count, -1), as_real(band.variance, "variance", band.error)
-    if band.pixel_size is not None:
-        variance = variance.reshape(-1)
-    elif variance.shape in [(), (count,), (count, count)]:
-        variance = variance[..., None]
-    variance = np.broadcast_to(variance, (count,) * (variance.ndim == 3) + rows.shape)
-    quietest = np.inf
-    for start in range(0, rows.shape[1], _CHUNK):
-        part = variance[..., start : start + _CHUNK].astype(np.float64)
-        diagonal = np.einsum("iip->ip", part) if part.ndim == 3 else part
-        usable = is_good(diagonal) & (diagonal > 0)
-        sigma = np.sqrt(np.where(usable, diagonal, np.nan))
-        white = rng.standard_normal(sigma.shape)
-        if part.ndim == 3:
-            white = _correlated(white, np.nan_to_num(part / sigma / sigma[:, None]))
-        rows[:, start : start + _CHUNK] += sigma * white * band.noise_scale**0.5
-        quietest = min(quietest, sigma.min(initial=np.inf, where=usable))
-    return quietest * band.noise_scale**0.5
-
-
-def _correlated(white: np.ndarray, correlation: np.ndarray) -> np.ndarray:
-    """L ξ, with L the Cholesky factor of each pixel's block. Under a mask a block may be anything, and gives NaN."""
-    lower = np.zeros_like(correlation)
-    with np.errstate(all="ignore"):
-        for j in range(len(white)):
-            lower[j, j] = np.sqrt(1 - (lower[j, :j] ** 2).sum(axis=0))
-            for i in range(j + 1, len(white)):
-                lower[i, j] = (correlation[i, j] - (lower[i, :j] * lower[j, :j]).sum(axis=0)) / lower[j, j]
-        return np.einsum("ijp,jp->ip", lower, white)

@@ -6,13 +6,10 @@ from typing import Any
 import numpy as np
 
 from ..errors import InputError
+from ..model.band_checks import UNSEEN as UNSEEN
 from ..model.quantities import carries_unit
-from ..operators.geometry import Geometry
 
 Refusal = Callable[[str], InputError]
-
-UNSEEN = -1.6375e30
-BEAM_FLOOR = 1e-3  # a beam has ended once it is below this
 
 
 def as_real(values: Any, what: str, refuse: Refusal) -> np.ndarray:
@@ -42,23 +39,3 @@ def as_table(values: Any, what: str, refuse: Refusal, *, infinite: bool = False)
     if bad.any():
         raise refuse(f"the {what} is {table[bad][0]} at l = {np.nonzero(bad)[1][0]}")
     return table
-
-
-def beam_table(beam: Any, fwhm: float | None, kinds: str, geometry: Geometry, lmax: int, refuse: Refusal) -> np.ndarray:
-    """The table (degree, field) of a beam given as b_l, by its FWHM or not at all. `kinds` is "T", "EB" or "TEB"."""
-    if beam is None:
-        return np.column_stack([geometry.gaussian(fwhm or 0.0, lmax, 0 if kind == "T" else 2) for kind in kinds])
-    rows = as_table(beam, "beam", refuse)
-    if len(rows) > 3:
-        raise refuse(
-            f"a beam has one row, the rows (T, P) or the rows (T, E, B); got shape {rows.shape}. "
-            "Of healpy's gauss_beam(pol=True), pass .T[:3]"
-        )
-    rows = rows[[min("TEB".index(kind), len(rows) - 1) for kind in kinds]]
-    last = np.abs(rows[:, -1]).max()
-    if rows.shape[1] <= lmax and last > BEAM_FLOOR:
-        raise refuse(
-            f"the beam ends at l = {rows.shape[1] - 1}, where it is still {last:.3g}, but is needed to l = {lmax}; "
-            "give a longer beam or lower the components' lmax"
-        )
-    return geometry.sample(rows, lmax).T

@@ -11,7 +11,7 @@ from ..model.band import Band
 from ..model.component import Component
 from ..model.term import Term
 from .base import System
-from .grids import default_padding
+from .grids import default_padding, on_one_grid, sky_coordinates
 from .harmonic.checks import check_system
 from .harmonic.system import HarmonicSystem
 from .observation import Observation
@@ -53,7 +53,11 @@ def obstacle_to_pixels(bands: Sequence[Band], components: Sequence[Component]) -
     for band in bands:
         if band.has_beam or band.has_pixel_window or band.filter is not None:
             return f"band {band.label!r} has a beam, a pixel window or a filter"
-        if band.shape[-1:] != bands[0].shape[-1:]:
+        if band.noise_spectra:
+            return f"band {band.label!r} has a noise spectrum"
+        if band.layout is not None:
+            return f"band {band.label!r} is a CAR map"
+        if not on_one_grid(band, bands[0], sky_coordinates(bands)):
             return f"bands {bands[0].label!r} and {band.label!r} are on different grids"
     for component in components:
         if not component.prior_or_flat.is_local or component.lmax is not None or component.template is not None:
@@ -77,6 +81,6 @@ def assemble(
         check_pixel_system(system)
         return system
     check_system(system)
-    if any(kind != "T" for _, kind in system.rows) and all(field.kind == "T" for field in system.fields):
+    if any(kind != "T" for _, kind in system.rows) and all(f.kind == "T" for f in system.fields if f.band is None):
         log.warning("no component is polarised, so nothing fits Q and U; give a prior with EE and BB, or `stokes`")
     return system

@@ -12,7 +12,6 @@ from ..model.component import Component
 from ..model.term import Term
 from ..operators.base import BlockDiagonal, Operator, Sum
 from ..operators.geometry import Geometry
-from ..operators.noise import MissingNoisePart
 from ..operators.precision import Precision
 from ..operators.spaces import ProductSpace
 from .observation import Observation
@@ -24,7 +23,7 @@ from .unknowns import Field, Unknowns
 class System(ABC):
     """−ln p = ½ (d − As)ᵀN⁻¹(d − As) + ½ (s − μ)ᵀS (s − μ) + sᵀΛt, so K = AᵀN⁻¹A + S and b = AᵀN⁻¹d + Sμ − Λt.
 
-    A is `mixing`, from the unknowns to a product with one part per band, followed by each band's `sampler`.
+    A is `mixing`, from the unknowns to a product with one part per band, followed by each band's synthesis.
     `dataclasses.replace` gives the system with another prior or other noise.
 
     Attributes:
@@ -85,20 +84,24 @@ class System(ABC):
         with np.errstate(divide="ignore"):
             return float(np.abs(np.log(mine[moved]) - np.log(theirs[moved])).max(initial=0))
 
+    @property
+    def syntheses(self) -> tuple[Operator, ...]:
+        return self.samplers
+
     @cached_property
     def response(self) -> Operator:
         """A."""
-        return BlockDiagonal(self.samplers) @ self.mixing
+        return BlockDiagonal(self.syntheses) @ self.mixing
 
     @cached_property
     def noise_inverse(self) -> Operator:
-        """N⁻¹."""
+        """N⁻¹ of the white noise."""
         return self._per_band(observation.noise for observation in self.observations)
 
     @cached_property
     def data_term(self) -> Operator:
         """AᵀN⁻¹A, a band at a time, so that only one map is ever in memory."""
-        pairs = zip(self.samplers, self.observations, strict=True)
+        pairs = zip(self.syntheses, self.observations, strict=True)
         return self.mixing.T @ self._per_band(y.T @ observation.noise @ y for y, observation in pairs) @ self.mixing
 
     @cached_property
@@ -122,25 +125,47 @@ class System(ABC):
     @cached_property
     def band_space(self) -> ProductSpace:
         """What `mixing` gives, with one part per band."""
-        return ProductSpace(sampler.domain for sampler in self.samplers)
+        return ProductSpace(synthesis.domain for synthesis in self.syntheses)
 
     def back_project(self, maps: Iterable[np.ndarray]) -> np.ndarray:
         """Aᵀ of one vector per band. They are taken one at a time, so a generator saves memory."""
         stacked = np.empty(self.band_space.size)
-        for part, sampler, vector in zip(self.band_space.split(stacked), self.samplers, maps, strict=True):
-            part[:] = sampler.apply_adjoint(vector)
+        for part, synthesis, vector in zip(self.band_space.split(stacked), self.syntheses, maps, strict=True):
+            part[:] = synthesis.apply_adjoint(vector)
         return self.mixing.apply_adjoint(stacked)
 
     def back_project_band(self, band: int, vector: np.ndarray) -> np.ndarray:
         """Aᵀ of a vector in one band alone."""
         stacked = self.band_space.zeros()
-        stacked[self.band_space.slices[band]] = self.samplers[band].apply_adjoint(vector)
+        stacked[self.band_space.slices[band]] = self.syntheses[band].apply_adjoint(vector)
         return self.mixing.apply_adjoint(stacked)
 
     def predict(self, x: np.ndarray, bands: Iterable[int] | None = None) -> Iterable[np.ndarray]:
-        """A x, one band after another. It is valid on the observed pixels."""
+        """A x with any correlated noise in `x`, one band after another. It is valid on the observed pixels."""
         parts = self.band_space.split(self.mixing.apply(x))
-        return (self.samplers[band].apply(parts[band]) for band in (range(len(parts)) if bands is None else bands))
+        return (self.syntheses[band].apply(parts[band]) for band in (range(len(parts)) if bands is None else bands))
+
+    def sky(self, x: np.ndarray) -> np.ndarray:
+        """`x` without the bands' correlated noise. It is `x` itself if they have none."""
+        first = next((index for index, field in enumerate(self.fields) if field.band is not None), None)
+        if first is None:
+            return x
+        sky = x.copy()
+        sky[self.space.slices[first].start :] = 0
+        return sky
+
+    def noise_chi_squared(self, x: np.ndarray) -> np.ndarray:
+        """By band, what its correlated noise n in `x` adds to the χ² of the white rest: nᵀC⁻¹n.
+
+        At the solution the sum is rᵀN⁻¹r, for the data less the sky and the covariance of the whole noise.
+        """
+        shares = np.zeros(len(self.observations))
+        if any(field.band is not None for field in self.fields):
+            pairs = zip(self.space.split(x), self.space.split(self.prior.operator.apply(x)), strict=True)
+            for field, part, pair in zip(self.fields, self.space.parts, pairs, strict=True):
+                if field.band is not None:
+                    shares[field.band] += part.dot(*pair)
+        return shares
 
     def rhs(self, data: Iterable[np.ndarray] | None = None) -> np.ndarray:
         """b, for the bands' own data or for one other vector per band."""
@@ -161,7 +186,7 @@ class System(ABC):
 
     def weighted_noise(self, rng: np.random.Generator) -> Iterable[np.ndarray]:
         """N⁻¹n for a simulated noise n, band by band. It is the first thing that `fluctuation_rhs` draws."""
-        return (_coloured(observation.noise.root, rng) for observation in self.observations)
+        return (o.noise.colour(o.noise.domain.normal(rng)) for o in self.observations)
 
     def _with_prior_rhs(self, b: np.ndarray) -> np.ndarray:
         if self.mean is not None:
@@ -172,7 +197,7 @@ class System(ABC):
 
     def _with_prior_noise(self, b: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         for root in (self.prior.root, *(term.root for term in self.terms if term.root is not None)):
-            b += _coloured(root, rng)
+            b += root.apply_adjoint(root.target.normal(rng))
         return b
 
     def require_roots(self, purpose: str) -> None:
@@ -184,12 +209,10 @@ class System(ABC):
 
     def require_noise_part(self, part: str, purpose: str) -> None:
         """Refuse, naming the band, if a user's noise model lacks `part` ("root" or "log_determinant")."""
-        for observation in self.observations:
-            if observation.calls_users_code:
-                try:
-                    getattr(observation.noise, part)
-                except MissingNoisePart as missing:
-                    raise observation.band.error(f"its noise model needs `{missing.args[0]}` for {purpose}") from None
+        member = "inverse_root" if part == "root" else part
+        for band in (observation.band for observation in self.observations):
+            if band.noise is not None and not hasattr(band.noise, member):
+                raise band.error(f"its noise model needs `{member}` for {purpose}")
 
     def indices(self, component: str) -> list[int]:
         """Which of the fields belong to `component`."""
@@ -208,8 +231,3 @@ class System(ABC):
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__}: {self.space.whole_size} unknowns, {len(self.observations)} bands>"
-
-
-def _coloured(root: Operator, rng: np.random.Generator) -> np.ndarray:
-    """A random vector whose covariance is RᵀR."""
-    return root.apply_adjoint(root.target.normal(rng))

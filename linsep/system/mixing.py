@@ -12,7 +12,7 @@ from .arrays import as_real
 
 
 def band_response(component: Component, bands: Sequence[Band], index: int, polarized: bool = False) -> np.ndarray:
-    """µK_CMB in one band per unit amplitude: a number, or a map where the SED varies over the sky."""
+    """µK_CMB in one band per unit amplitude, with its gain: a number, or a map where the SED varies."""
     sed = component.polarized_sed if polarized and component.polarized_sed is not None else component.sed
     band = bands[index]
     if isinstance(sed, SED):
@@ -29,7 +29,7 @@ def band_response(component: Component, bands: Sequence[Band], index: int, polar
         response = np.asarray(column[index], dtype=np.float64)
     if not np.isfinite(response).all():
         raise component.error(f"its SED is not finite in band {band.label!r}")
-    return response
+    return response if band.gain == 1 else response * band.gain
 
 
 def mixing_matrix(bands: Sequence[Band], components: Sequence[Component], polarized: bool = False) -> np.ndarray:

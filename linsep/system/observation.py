@@ -1,6 +1,7 @@
 """A band once it has been checked: its grid, its noise, and its data in µK_CMB."""
 
 import logging
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any
@@ -9,14 +10,15 @@ import numpy as np
 
 from ..model.band import Band
 from ..operators.base import Operator
-from ..operators.geometry import FIELDS, Geometry
+from ..operators.geometry import FIELDS, Geometry, gaussian_beam
 from ..operators.noise import Noise
-from ..operators.patch import Patch
 from ..operators.templates import MarginalisedNoise, TemplateMaps
-from .arrays import UNSEEN, beam_table, is_good
+from .arrays import is_good
 from .band_filter import band_filter
 from .band_maps import BandMaps
 from .band_noise import band_noise
+from .beams import beam_rows, beam_table, continued_beam
+from .correlated_noise import CorrelatedNoise, split_noise
 
 log = logging.getLogger("linsep")
 
@@ -26,33 +28,69 @@ class Observation:
     """One band as the linear system sees it. Its vectors hold the Stokes parameters end to end.
 
     Attributes:
-        noise: N⁻¹, marginalised over the amplitudes of any offsets and templates.
-        template_names: The names of those amplitudes.
-        noise_scale: The factor that its covariance includes: the band's own, times any that were applied since.
+        noise: N⁻¹ of all that is not among the unknowns: `own_noise` and `unresolved`, marginalised over the
+            amplitudes of any offsets and templates.
+        own_noise: N⁻¹ of the band's white noise alone, or that of its noise model. It includes `noise_scale`.
+        correlated: The rest of a noise spectrum, for I and for Q and U. The system solves for it.
+        unresolved: For each Stokes parameter, the variance in µK² of the sky past the components' lmax.
+        template_names: The names of the amplitudes.
         filter: What the band's own processing does to the sky's maps, if anything.
     """
 
+    band: Band
     maps: BandMaps
     noise: Noise
+    own_noise: Noise
+    correlated: tuple[CorrelatedNoise, ...]
+    unresolved: np.ndarray
     template_names: tuple[str, ...] = ()
-    noise_scale: float = 1.0
     filter: Operator | None = None
 
     @classmethod
     def of(cls, band: Band, geometry: Geometry) -> "Observation":
         maps = BandMaps(band, geometry)
         unmasked = maps.unmasked()
-        noise = band_noise(maps, unmasked & is_good(maps.read_rows(band.data, "data")))
+        noise, correlated = _own_noise(band, maps, unmasked & is_good(maps.read_rows(band.data, "data")))
         if noise.count == 0:
             raise band.error("no pixel is observed: the mask, NaN or UNSEEN cover the whole map")
         if lost := maps.count((unmasked & (noise.weights == 0)).any(axis=0)):
             log.warning("band %r: %d NaN, infinite or UNSEEN pixels outside the mask get no weight", band.label, lost)
-        noise = noise if band.noise_scale == 1 else noise.scaled(band.noise_scale)
-        return cls(maps, noise, noise_scale=band.noise_scale, filter=band_filter(maps))._with_templates()
+        unresolved = np.zeros(len(band.stokes))
+        return cls(band, maps, noise, noise, correlated, unresolved, filter=band_filter(maps))._with_templates()
+
+    def with_band(self, **changes: Any) -> "Observation":
+        """The same band with another `gain`, `noise_scale` or `noise_spectrum`. It shares the work on its maps."""
+        changes = {name: value for name, value in changes.items() if value is not getattr(self.band, name)}
+        if not changes:
+            return self
+        band = replace(self.band, **changes)
+        if "noise_spectrum" in changes:
+            noise, correlated = _own_noise(band, self.maps, self.seen)
+        elif (factor := band.noise_scale / self.band.noise_scale) != 1:
+            noise, correlated = _scaled(self.own_noise, self.correlated, factor)
+        else:
+            return replace(self, band=band)
+        return replace(self, band=band, own_noise=noise, correlated=correlated)._with_noise_summed()
+
+    def with_noise_scaled(self, factor: float) -> "Observation":
+        """The same band with `factor` times the covariance of its own noise."""
+        return self.with_band(noise_scale=float(self.noise_scale * factor))
+
+    def with_unresolved(self, variances: np.ndarray) -> "Observation":
+        """The same band with these variances in place of `unresolved`."""
+        if np.array_equal(variances, self.unresolved):
+            return self
+        return replace(self, unresolved=variances)._with_noise_summed()
+
+    def _with_noise_summed(self) -> "Observation":
+        noise = self.own_noise.plus_white(self.unresolved) if self.unresolved.any() else self.own_noise
+        if isinstance(self.noise, MarginalisedNoise):
+            noise = self.noise.over(noise)
+        return replace(self, noise=noise)
 
     @property
-    def band(self) -> Band:
-        return self.maps.band
+    def noise_scale(self) -> float:
+        return self.band.noise_scale
 
     @property
     def geometry(self) -> Geometry:
@@ -87,20 +125,42 @@ class Observation:
     @cached_property
     def sky_fraction(self) -> float:
         """The share of the sky, or of the patch, that is observed in the first Stokes parameter."""
-        return self.maps.count(self.noise.weights[0]) / float(np.prod(self.geometry.shape))
+        return self.geometry.area_of(self.noise.weights[0]) / self.geometry.sky_area
 
     @cached_property
     def mean_weight(self) -> np.ndarray:
-        """Per Stokes parameter, the weight per steradian averaged over the observed pixels."""
-        weights, ranks = self.noise.weights, self.geometry.pixels.ranks
-        total, count = ranks.sum(weights.sum(axis=1, dtype=np.float64)), ranks.sum(np.count_nonzero(weights, axis=1))
-        return total / np.maximum(count, 1) / self.geometry.pixel_area
+        """Per Stokes parameter, the weight per steradian of `noise`, averaged over the observed pixels."""
+        return self._mean_weight(self.noise)
+
+    @cached_property
+    def own_weight(self) -> np.ndarray:
+        """`mean_weight` without the unresolved sky."""
+        return self._mean_weight(self.own_noise) if self.unresolved.any() else self.mean_weight
+
+    def _mean_weight(self, noise: Noise) -> np.ndarray:
+        areas = np.array([self.geometry.area_of(row) for row in noise.weights])
+        return self.geometry.pixels.sum(noise.weights, axis=1) / np.where(areas > 0, areas, 1)
+
+    @property
+    def unresolved_share(self) -> float:
+        """The variance of the unresolved sky over that of the band's own white noise, at most, in a typical pixel."""
+        return float((self.unresolved * self.own_weight).max() * self.geometry.pixel_area)
+
+    def total_variance(self) -> np.ndarray:
+        """(Stokes, pixel): the variance in µK² of the band's noise as it was stated, white and correlated together.
+
+        It is zero where there is no weight, and leaves out the unresolved sky.
+        """
+        variance = self.own_noise.variances()
+        for part in self.correlated:
+            variance[part.rows] *= part.total / part.white
+        return variance
 
     def fits_degree(self, degree: int) -> bool:
         """Whether the band's offsets absorb every intensity mode of this degree."""
         if not self.band.offsets or "I" not in self.stokes:
             return False
-        return degree == 0 or (degree == 1 and self.band.offsets != "monopole" and not isinstance(self.geometry, Patch))
+        return degree == 0 or (degree == 1 and self.band.offsets != "monopole" and not self.geometry.is_flat)
 
     def data(self, values: Any = None) -> np.ndarray:
         """The band's data, or other `values` in the same form, as a vector that is zero where there is no weight."""
@@ -114,23 +174,40 @@ class Observation:
 
     def as_map(self, vector: np.ndarray, root: int | None = None) -> np.ndarray:
         """Whole RING maps, with UNSEEN (NaN on a patch) where there is no weight."""
-        rows = np.where(self.seen, vector.reshape(self.noise.weights.shape), blank(self.geometry))
+        rows = np.where(self.seen, vector.reshape(self.noise.weights.shape), self.geometry.blank)
         return whole_maps(self.geometry, rows, root)
 
     def transfer(self, lmax: int) -> np.ndarray:
         """The table (degree, field) of the beam times the pixel window."""
-        band, kinds = self.band, FIELDS[self.stokes]
+        band = self.band
+        kinds = FIELDS[self.stokes]
         table = beam_table(band.beam, band.fwhm, kinds, self.geometry, lmax, band.error)
         if band.has_pixel_window:
             table = table * np.column_stack([self.geometry.pixel_window(lmax, 2 * (kind != "T")) for kind in kinds])
         return table
 
-    def with_noise_scaled(self, factor: float) -> "Observation":
-        """The same band with `factor` times the noise covariance."""
-        return replace(self, noise=self.noise.scaled(factor), noise_scale=self.noise_scale * factor)
+    def synthesis(self, lmax: int, needed: np.ndarray | None = None) -> Operator:
+        """From fields that hold the band's `transfer` to its maps, at least in the `needed` pixels."""
+        geometry = self.geometry
+        transform = geometry.windowed_synthesis if self.band.has_pixel_window else geometry.synthesis
+        return transform(lmax, self.stokes, needed)
+
+    def isotropic_transfer(self, lmax: int) -> np.ndarray:
+        """About `transfer`, for l = 0, 1, … `lmax` on any grid and however far its `beam` was given."""
+        ell = np.arange(lmax + 1.0)
+        kinds = FIELDS[self.stokes]
+        if self.band.beam is None:
+            table = np.column_stack([gaussian_beam(self.band.fwhm or 0, ell, spin=2 * (k != "T")) for k in kinds])
+        else:
+            table = continued_beam(beam_rows(self.band.beam, kinds, self.band.error), lmax).T
+        if self.band.has_pixel_window:  # a square pixel's kernel has a variance of a twelfth of its area
+            table = table * np.exp(-(ell**2) * self.geometry.pixel_area / 24)[:, None]
+        return table
 
     def _with_templates(self) -> "Observation":
-        band, levels, names = self.band, None, []
+        band = self.band
+        levels = None
+        names = []
         if band.offsets and "I" in self.stokes and self.sky_fraction > 0:
             levels = self.geometry.zero_levels(dipole=band.offsets != "monopole")
             names = ["monopole", "dipole_x", "dipole_y", "dipole_z"][: levels.domain.size]
@@ -156,13 +233,27 @@ class Observation:
         return replace(self, noise=noise, template_names=tuple(names))
 
 
+def _own_noise(band: Band, maps: BandMaps, usable: np.ndarray) -> tuple[Noise, tuple[CorrelatedNoise, ...]]:
+    return _scaled(*split_noise(band, maps.geometry, band_noise(band, maps, usable)), band.noise_scale)
+
+
+def _scaled(
+    white: Noise, correlated: tuple[CorrelatedNoise, ...], factor: float
+) -> tuple[Noise, tuple[CorrelatedNoise, ...]]:
+    if factor == 1:
+        return white, correlated
+    return white.scaled(factor), tuple(part.scaled(factor) for part in correlated)
+
+
+def finest_geometry(observations: Sequence[Observation]) -> Geometry:
+    return min((observation.geometry for observation in observations), key=lambda grid: grid.pixel_area)
+
+
 def whole_maps(geometry: Geometry, rows: np.ndarray, root: int | None = None) -> np.ndarray:
     """One map or a stack of them, from this rank's pixels. Given a `root`, the other ranks get empty ones."""
-    is_spread = geometry.pixels.ranks.size > 1
-    maps = [geometry.pixels.gather(row, root) if is_spread else geometry.to_map(row) for row in rows]
+    maps = [geometry.to_map(row, root) for row in rows]
     return maps[0] if len(maps) == 1 else np.array(maps)
 
 
 def blank(geometry: Geometry) -> float:
-    """What marks a pixel with no value."""
-    return np.nan if isinstance(geometry, Patch) else UNSEEN
+    return geometry.blank

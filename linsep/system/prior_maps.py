@@ -7,10 +7,9 @@ import numpy as np
 from ..model.component import Component
 from ..operators.geometry import Geometry
 from ..operators.harmonic import HarmonicSpace, PerDegree
-from ..operators.healpix import Healpix, nside_of
-from ..operators.patch import Patch
 from ..operators.spaces import ProductSpace
-from .arrays import BEAM_FLOOR, as_real, as_table, beam_table, is_good
+from .arrays import as_real, as_table, is_good
+from .beams import BEAM_FLOOR, beam_table
 
 SPECTRUM_MISMATCH = 100  # a template's power may differ from its stated spectrum by this factor
 MODES_PER_BIN = 200  # a template's own power is measured in bins of this many modes, which makes it good to 10%
@@ -23,12 +22,13 @@ def coefficients(
     array = np.ma.filled(values, np.nan) if is_alm else as_real(values, what, component.error)
     if holes := np.count_nonzero(~is_good(array.real) | ~is_good(array.imag)):
         raise component.error(f"its {what} has {holes} NaN, infinite or UNSEEN values; fill them in first")
-    rows = array[None] if array.ndim == len(geometry.shape) else array
-    given = {1: "T", 2: "EB", 3: "TEB"}.get(len(rows), "") if rows.ndim == len(geometry.shape) + 1 else ""
-    if not set(given) & set(kinds):
-        raise component.error(f"its {what} has shape {array.shape}, which holds none of its fields ({kinds})")
     try:
-        known, reach = _from_alm(rows, geometry, lmax) if is_alm else _from_maps(rows, given, geometry, lmax)
+        grid, leading = (geometry, array.shape[: -geometry.alm_ndim]) if is_alm else geometry.grid_of(array.shape)
+        rows = array if leading else array[None]
+        given = {(): "T", (1,): "T", (2,): "EB", (3,): "TEB"}.get(leading, "")
+        if not set(given) & set(kinds):
+            raise ValueError(f"its shape {array.shape} holds none of the component's fields ({kinds})")
+        known, reach = _from_alm(rows, geometry, lmax) if is_alm else _from_maps(rows, given, grid, lmax)
     except ValueError as cause:
         raise component.error(f"its {what} does not fit: {cause}") from None
     modes = geometry.modes(lmax)
@@ -37,22 +37,13 @@ def coefficients(
 
 
 def _from_alm(rows: np.ndarray, geometry: Geometry, lmax: int) -> tuple[list[np.ndarray], float]:
-    reach = np.inf if isinstance(geometry, Patch) else np.sqrt(2 * rows.shape[1] + 0.25) - 1.49
-    return [geometry.from_alm(row, lmax) for row in rows], reach
+    return [geometry.from_alm(row, lmax) for row in rows], geometry.alm_reach(rows[0])
 
 
-def _from_maps(rows: np.ndarray, kinds: str, geometry: Geometry, lmax: int) -> tuple[list[np.ndarray], float]:
-    if isinstance(geometry, Patch):
-        if rows.shape != (1, *geometry.shape):
-            raise ValueError(f"the patch has shape {geometry.shape}, not {rows.shape[1:]}")
-        return [geometry.analyse(geometry.to_vector(rows[0].astype(np.float64), "symmetric"), lmax)], np.inf
-    nside = nside_of(rows.shape[1])
-    if nside is None:
-        raise ValueError(f"{rows.shape[1]} pixels is no HEALPix size")
-    grid = Healpix(nside, geometry.pixels.ranks)
+def _from_maps(rows: np.ndarray, kinds: str, grid: Geometry, lmax: int) -> tuple[list[np.ndarray], float]:
     reach, stokes = min(lmax, grid.lmax), {"T": "I", "EB": "QU", "TEB": "IQU"}[kinds]
-    x = grid.analyse(grid.to_vector(rows).astype(np.float64).reshape(-1), reach, stokes)
-    return [geometry.from_alm(grid.to_alm(part, reach), lmax) for part in grid.fields(reach, stokes).split(x)], reach
+    x = grid.analyse(grid.extend(rows).astype(np.float64).reshape(-1), reach, stokes)
+    return [grid.from_alm(grid.to_alm(part, reach), lmax) for part in grid.fields(reach, stokes).split(x)], reach
 
 
 def prior_terms(

@@ -14,11 +14,16 @@ from ..operators.spaces import ProductSpace
 
 @dataclass(frozen=True)
 class Field:
-    """One scalar field among the unknowns: the T, E or B of a component."""
+    """One scalar field among the unknowns: the T, E or B of a component, or of a band's correlated noise.
+
+    Attributes:
+        band: The index of the band whose noise it is, or None for a component. `component` is then only a label.
+    """
 
     component: str
     kind: str
     lmax: int
+    band: int | None = None
 
 
 @dataclass(frozen=True, eq=False)
@@ -34,7 +39,7 @@ class Unknowns(ABC):
     @property
     def lmax(self) -> dict[str, int]:
         """By component."""
-        return {field.component: field.lmax for field in self.fields}
+        return {field.component: field.lmax for field in self.fields if field.band is None}
 
     @property
     def undetermined(self) -> int:
@@ -43,7 +48,7 @@ class Unknowns(ABC):
 
     def indices(self, component: str) -> list[int]:
         """Which of the fields belong to `component`."""
-        found = [index for index, field in enumerate(self.fields) if field.component == component]
+        found = [i for i, field in enumerate(self.fields) if field.component == component and field.band is None]
         if not found:
             raise KeyError(f"there is no component {component!r}; the components are {list(self.lmax)}")
         return found
@@ -58,18 +63,25 @@ class Unknowns(ABC):
         """The component's coefficients, as users hold them."""
 
     @abstractmethod
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+    def map(
+        self, x: np.ndarray, component: str, nside: int | Geometry | None = None, fwhm: float | None = None
+    ) -> np.ndarray:
         """The component's whole map, as users hold it, smoothed by a Gaussian of `fwhm` arcmin."""
 
     def map_share(
-        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
+        self,
+        x: np.ndarray,
+        component: str,
+        nside: int | Geometry | None,
+        fwhm: float | None,
+        pixel_window: bool = False,
     ) -> np.ndarray:
         """This rank's pixels of `map`, which `join` puts together. A system that is not spread has them all."""
         if pixel_window:
             raise InputError("the unknowns are pixels, which take no further pixel window")
         return self.map(x, component, nside, fwhm)
 
-    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
+    def join(self, share: np.ndarray, nside: int | Geometry | None, root: int | None = None) -> np.ndarray:
         """The whole map from each rank's `share`."""
         return share
 

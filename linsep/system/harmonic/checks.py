@@ -3,10 +3,9 @@
 import numpy as np
 
 from ...errors import InputError
-from ...operators.halo import Halo
 from ...operators.harmonic import PerDegree
-from ...operators.healpix import Healpix, pixels_holding
 from ...operators.templates import MarginalisedNoise
+from ..observation import Observation
 from .system import HarmonicSystem
 
 POWER_MISMATCH = 1e6
@@ -54,18 +53,13 @@ def _check_separable(system: HarmonicSystem) -> None:
 
 
 def blind_pixels(system: HarmonicSystem, free: np.ndarray) -> np.ndarray:
-    """This rank's pixels of the finest grid where the bands that observe cannot separate the `free` fields."""
-    grid, first = system.geometry, np.argmax(system.prior.free[:, free].all(axis=1))
+    """This rank's pixels of the whole sky where the bands that observe cannot separate the `free` fields."""
+    grid, first = system.geometry.whole_sky(len(system.blocks)), np.argmax(system.prior.free[:, free].all(axis=1))
     seen = np.empty((len(system.rows), grid.pixels.size), bool)
     for row, (band, kind) in zip(seen, system.rows, strict=True):
         observation = system.observations[band]
         own = observation.seen[0] if kind == "T" else observation.seen[-2] & observation.seen[-1]
-        coarse = observation.geometry
-        if isinstance(grid, Healpix) and isinstance(coarse, Healpix) and coarse is not grid:
-            pixels = pixels_holding(coarse.nside, grid.nside, grid.pixels.indices())
-            halo = Halo(coarse, 2 * coarse.pixel_area**0.5, grid)
-            own = halo.extend(own)[halo.locate(pixels)]
-        row[:] = own
+        row[:] = observation.geometry.values_at(own, grid)
     packed = np.ascontiguousarray(np.packbits(seen, axis=0).T)
     _, examples, pattern = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_index=True, return_inverse=True)
     response = system.blocks[first] * np.sqrt(system.row_weights)[:, None]
@@ -80,10 +74,14 @@ def free_reach(system: HarmonicSystem) -> np.ndarray:
     return np.max(system.modes.ell[:, None] * (system.prior.free & (degree < first_held)), axis=0)
 
 
+def _has_no_mask(observation: Observation) -> bool:
+    return observation.noise.count >= observation.noise.domain.whole_size - len(observation.template_names)
+
+
 def _check_holes(system: HarmonicSystem) -> None:
     """Modes up to l can gather in a hole of radius r with a share exp(−2 l r) outside it, so l r > 8 hides them."""
-    grid, reach = system.geometry, free_reach(system)
-    if all(o.noise.count >= o.noise.domain.whole_size - len(o.template_names) for o in system.observations):
+    grid, reach = system.geometry.whole_sky(len(system.blocks)), free_reach(system)
+    if all(o.sky_fraction > 1 - 1e-9 and _has_no_mask(o) for o in system.observations):
         return
     for ell in np.unique(reach[reach > 2]):
         free = reach >= ell
@@ -119,7 +117,8 @@ def _check_power(system: HarmonicSystem) -> None:
         data = observation.data()
         weighted = noise.apply(data)
         found = noise.domain.dot(data, weighted) / max(noise.count, 1)
-        area = observation.geometry.pixel_area * observation.geometry.pixels.whole_size
+        grid = observation.geometry
+        area = max(grid.sky_area, grid.pixel_area * grid.pixels.whole_size)  # with a patch's margin
         to_chi_squared = system.row_weights[rows] * observation.geometry.pixel_area / area / len(rows)
         signal = per_degree[:, rows] @ to_chi_squared
         # A wide prior on the monopole or dipole, or one whose largest scales a small field cannot hold, is no slip.

@@ -95,9 +95,14 @@ def narrowed_by(term: Term, covariance: np.ndarray, unknowns: Unknowns) -> np.nd
             field = unknowns.fields[index]
             stated = unknowns.geometry.sample(rows["TEB".index(field.kind) % len(rows)], field.lmax)
             where = np.flatnonzero((stated > 0) & (stated < np.inf) & (covariance[: len(stated), index, index] > 0))
-            before = covariance[where, index, index]
-            after = 1 / (1 / before + 1 / stated[where])
-            cross = covariance[where, index] * np.sqrt(after / before)[:, None].clip(1e-150)
-            covariance[where, index] = covariance[where, :, index] = cross
-            covariance[where, index, index] = after
+            narrow(covariance, where, index, 1 / stated[where])
     return covariance
+
+
+def narrow(covariance: np.ndarray, degrees: np.ndarray, field: int, precision: np.ndarray | float) -> None:
+    """Add to the inverse of one field's variance at these `degrees`, in place, and keep its correlations."""
+    before = covariance[degrees, field, field]
+    after = 1 / (1 / before + precision)
+    cross = covariance[degrees, field] * np.sqrt(after / before)[:, None].clip(1e-150)
+    covariance[degrees, field] = covariance[degrees, :, field] = cross
+    covariance[degrees, field, field] = after

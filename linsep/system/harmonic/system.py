@@ -1,6 +1,6 @@
 """The system whose unknowns are harmonic coefficients: Eq. 5 and 9, and Eq. 17 with beams."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
 
@@ -9,17 +9,17 @@ import numpy as np
 from ...errors import InputError
 from ...model.component import Component
 from ...operators.base import Operator
-from ...operators.geometry import FIELDS, Geometry
+from ...operators.geometry import FIELDS
 from ...operators.harmonic import HarmonicSpace, PerDegree
 from ...operators.precision import HarmonicPrecision
 from ...operators.spaces import ProductSpace
 from ..base import System
-from ..mixing import mixing_matrix
-from ..observation import Observation
-from ..prior_maps import prior_terms
+from ..observation import Observation, finest_geometry
 from ..unknowns import Field, Unknowns
-from ..variation import Deviation, add_variation, find_deviations
-from . import spectra
+from ..variation import Deviation, find_deviations
+from . import spectra, tables
+from .noise_fields import NoiseField, check_noise_spectra, enter_noise, fields_of, place_noise
+from .response import Response, needing_layers
 from .unknowns import HarmonicUnknowns
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
@@ -37,6 +37,8 @@ class HarmonicSystem(System):
         rows: The band's index and the kind ("T", "E" or "B") of each row.
         band_lmax: Where each band's transform ends, for the mean SEDs.
         deviations: What the mean leaves out. If there are any, `mixing` is not per degree, but that of `uniform` is.
+        noise_fields: The bands' correlated noise. Its fields come last, and `blocks` holds them at the typical depth.
+        layered: Those of them that have transforms of their own, being of uneven depth. `uniform` has none.
     """
 
     prior: HarmonicPrecision
@@ -44,38 +46,47 @@ class HarmonicSystem(System):
     rows: tuple[tuple[int, str], ...]
     band_lmax: tuple[int, ...]
     deviations: tuple[Deviation, ...] = ()
+    noise_fields: tuple[NoiseField, ...] = ()
+    layered: tuple[NoiseField, ...] = ()
 
     @classmethod
     def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "HarmonicSystem":
-        geometry = min((o.geometry for o in observations), key=lambda grid: grid.pixel_area)
+        geometry = finest_geometry(observations)
         polarized = any("Q" in observation.stokes for observation in observations)
-        fields = tuple(
+        sky_fields = [
             Field(component.name, kind, spectra.component_lmax(component, geometry))
             for component in components
             for kind in spectra.field_kinds(component, polarized)
-        )
+        ]
+        check_noise_spectra(observations, max(field.lmax for field in sky_fields))
+        noise_fields = place_noise(observations, len(sky_fields))
+        fields = (*sky_fields, *fields_of(noise_fields, observations))
         space = ProductSpace(geometry.modes(field.lmax) for field in fields)
-        modes = geometry.modes(max(field.lmax for field in fields))
         rows = tuple((band, kind) for band, o in enumerate(observations) for kind in FIELDS[o.stokes])
-        blocks = _response_table(observations, components, fields, rows)
-        covariance, mean, coupling = _prior_tables(components, fields, space, geometry)
+
+        blocks = tables.response_table(observations, components, fields, rows)
+        covariance, mean, coupling = tables.prior_tables(components, fields, space, geometry)
+        enter_noise(noise_fields, rows, blocks, covariance)
         deviations = tuple(find_deviations(observations, components, fields))
-        _fix_modes_lost_to_offsets(covariance, blocks, observations, rows, deviations)
+        layered = needing_layers(noise_fields, observations)
+        structured = [part.fields[0] for part in (*deviations, *layered)]
+        tables.fix_modes_lost_to_offsets(covariance, blocks, observations, rows, structured)
         prior = HarmonicPrecision(space, covariance)
         blocks *= prior.live[:, None, :]
+
+        modes = geometry.modes(max(field.lmax for field in fields))
         signal = _signal_to_noise(blocks, prior, _row_weights(observations, rows), mean)
         chi_squared = modes.multiplicity[:, None] * signal
         band_lmax = _band_lmax(np.cumsum(chi_squared[::-1], axis=0)[::-1] > NEGLIGIBLE_CHI_SQUARED, modes, rows)
-        mixing, samplers = _mean_response(blocks, space, observations, band_lmax)
-        if deviations:
-            mixing, samplers = add_variation(blocks, prior, fields, observations, band_lmax, deviations)
+        response = Response(blocks, rows, prior, fields, observations, band_lmax, deviations, layered)
+        mixing, syntheses = response.operators()
         return cls(
             geometry=geometry,
             fields=fields,
             space=space,
             observations=tuple(observations),
             mixing=mixing,
-            samplers=tuple(o.filtered(y) for o, y in zip(observations, samplers, strict=True)),
+            samplers=syntheses,
             prior=prior,
             mean=None if mean is None else prior.restrict(mean),
             coupling=None if coupling is None else prior.restrict(coupling),
@@ -83,31 +94,52 @@ class HarmonicSystem(System):
             rows=rows,
             band_lmax=band_lmax,
             deviations=deviations,
+            noise_fields=noise_fields,
+            layered=layered,
         )
+
+    def _with_response(self, dtype: type | None = None) -> "HarmonicSystem":
+        """The system with the operators of its own tables, which `replace` may have changed."""
+        parts = self.fields, self.observations, self.band_lmax, self.deviations, self.layered
+        mixing, syntheses = Response(self.blocks, self.rows, self.prior, *parts).operators(dtype)
+        return replace(self, mixing=mixing, samplers=syntheses)
 
     @cached_property
     def uniform(self) -> "HarmonicSystem":
         """The nearest system that is per degree but for its pixels' weights, for preconditioners and checks.
 
-        Its SEDs do not vary over the sky, its bands have no filters, and each term is the spectra that it states.
+        Its SEDs do not vary over the sky, its bands have no filters, their correlated noise has one depth, and each
+        term is the spectra that it states.
         """
-        if not (self.deviations or self.terms or any(o.filter is not None for o in self.observations)):
+        if not (self.deviations or self.layered or self.terms or any(o.filter is not None for o in self.observations)):
             return self
-        mixing, samplers = _mean_response(self.blocks, self.space, self.observations, self.band_lmax)
-        # Offsets absorb a monopole or dipole, but not its product with a deviation. A prior stands in for that.
         covariance = self.prior.covariance.copy()
-        for d in self.deviations:
-            observation, field = self.observations[d.band], d.fields[0]
-            for degree in np.flatnonzero(self.prior.live[:2, field]):
-                if d.stokes == "I" and observation.fits_degree(int(degree)):
-                    weight = observation.mean_weight[0] * observation.sky_fraction * d.variance
-                    covariance[degree, field, field] = 1 / (1 / covariance[degree, field, field] + weight)
+        # Offsets absorb a monopole or dipole, but not its product with a map. A prior stands in for that.
+        for band, field, variance in self._imprints():
+            observation = self.observations[band]
+            weight = observation.mean_weight[0] * observation.sky_fraction * variance
+            for degree in np.flatnonzero(self.prior.live[:2, field]).tolist():
+                if observation.fits_degree(degree):
+                    spectra.narrow(covariance, np.array([degree]), field, weight)
         for term in self.terms:
             covariance = spectra.narrowed_by(term.given, covariance, self.unknowns)
-        prior = HarmonicPrecision(self.space, covariance)
-        observations = tuple(replace(o, filter=None) if o.filter is not None else o for o in self.observations)
-        changes = {"mixing": mixing, "samplers": samplers, "prior": prior, "observations": observations}
-        return replace(self, deviations=(), terms=(), **changes)  # type: ignore[arg-type]
+        return replace(
+            self,
+            prior=HarmonicPrecision(self.space, covariance),
+            observations=tuple(o if o.filter is None else replace(o, filter=None) for o in self.observations),
+            deviations=(),
+            layered=(),
+            terms=(),
+        )._with_response()
+
+    def _imprints(self) -> Iterator[tuple[int, int, float]]:
+        """The band, the T field and the variance of each map that multiplies such a field."""
+        for deviation in self.deviations:
+            if deviation.stokes == "I":
+                yield deviation.band, deviation.fields[0], deviation.variance
+        for field in self.layered:
+            if field.stokes == "I":
+                yield field.band, field.fields[0], field.noise.unevenness
 
     @cached_property
     def unknowns(self) -> Unknowns:
@@ -124,7 +156,7 @@ class HarmonicSystem(System):
 
     @property
     def variances(self) -> np.ndarray:
-        return np.einsum("lii->li", self.prior.covariance).reshape(-1)
+        return self.prior.variance.reshape(-1)
 
     @property
     def offset_weights(self) -> np.ndarray:
@@ -156,10 +188,9 @@ class HarmonicSystem(System):
         return _signal_to_noise(self.blocks, self.prior, self.row_weights)
 
     def cut_to(self, matters: np.ndarray, dtype: type) -> "HarmonicSystem":
-        """The system with mean SEDs whose transforms run in `dtype`, as far as `matters` (degree, row) is true."""
+        """The system whose transforms run in `dtype`, and as far as `matters` (degree, row) is true."""
         band_lmax = tuple(map(min, self.band_lmax, _band_lmax(matters, self.modes, self.rows)))
-        mixing, samplers = _mean_response(self.blocks, self.space, self.observations, band_lmax, dtype)
-        return replace(self, mixing=mixing, samplers=samplers, band_lmax=band_lmax, deviations=())
+        return replace(self, band_lmax=band_lmax)._with_response(dtype)
 
     def information(self, tau: np.ndarray) -> np.ndarray:
         """The table T of the data term, if the weight were a uniform `tau`, per row or per (degree, row)."""
@@ -169,7 +200,7 @@ class HarmonicSystem(System):
         x = self.space.zeros()
         for field, part in zip(self.fields, self.space.split(x), strict=True):
             given = np.asarray(alm.get(field.component, np.zeros((0, 0, 0))))
-            rows = given[None] if given.ndim == len(self.geometry.shape) else given
+            rows = given[None] if given.ndim == self.geometry.alm_ndim else given
             if (row := "TEB".index(field.kind)) < len(rows):
                 try:
                     part[:] = self.geometry.from_alm(rows[row], field.lmax)
@@ -178,87 +209,9 @@ class HarmonicSystem(System):
         return self.restrict(x)
 
 
-def _mean_response(
-    blocks: np.ndarray,
-    space: ProductSpace,
-    observations: Sequence[Observation],
-    band_lmax: Sequence[int],
-    dtype: type | None = None,
-) -> tuple[Operator, tuple[Operator, ...]]:
-    pairs = zip(observations, band_lmax, strict=True)
-    samplers = tuple(o.geometry.synthesis(lmax, o.stokes, o.needed) for o, lmax in pairs)
-    return PerDegree(blocks, space, ProductSpace(sampler.domain for sampler in samplers), dtype), samplers
-
-
 def _row_weights(observations: Sequence[Observation], rows: Sequence[tuple[int, str]]) -> np.ndarray:
     weights = [observations[band].mean_weight for band, _ in rows]
     return np.array([w[0] if kind == "T" else w[-2:].mean() for w, (_, kind) in zip(weights, rows, strict=True)])
-
-
-def _response_table(
-    observations: Sequence[Observation],
-    components: Sequence[Component],
-    fields: Sequence[Field],
-    rows: Sequence[tuple[int, str]],
-) -> np.ndarray:
-    bands, names = [o.band for o in observations], [component.name for component in components]
-    mixing = {False: mixing_matrix(bands, components)}
-    if any(field.kind != "T" for field in fields):
-        mixing[True] = mixing_matrix(bands, components, polarized=True)
-    columns = np.array(
-        [
-            [mixing[kind != "T"][band, names.index(f.component)] if f.kind == kind else 0 for f in fields]
-            for band, kind in rows
-        ]
-    )
-    geometry = observations[0].geometry
-    blocks = np.zeros((geometry.modes(max(field.lmax for field in fields)).degrees, len(rows), len(fields)))
-    for index, observation in enumerate(observations):
-        mine = [row for row, (band, _) in enumerate(rows) if band == index]
-        # A band's beam is needed only as far as the components that it sees.
-        lmax = max((fields[seen].lmax for seen in np.flatnonzero(columns[mine].any(axis=0)).tolist()), default=0)
-        transfer = observation.transfer(lmax)
-        blocks[: len(transfer), mine] = transfer[:, :, None] * columns[mine]
-    return blocks
-
-
-def _prior_tables(
-    components: Sequence[Component], fields: Sequence[Field], space: ProductSpace, geometry: Geometry
-) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
-    """The table of the prior covariance, the mean μ and Λt."""
-    degrees = geometry.modes(max(field.lmax for field in fields)).degrees
-    covariance = np.zeros((degrees, len(fields), len(fields)))
-    vectors: list[np.ndarray | None] = [None, None]
-    for component in components:
-        mine = [index for index, field in enumerate(fields) if field.component == component.name]
-        kinds, lmax = "".join(fields[index].kind for index in mine), fields[mine[0]].lmax
-        own = spectra.covariance(component, kinds, geometry, lmax)
-        # An entropy prior's Gaussian limit is C 2m/α, but a template is correlated with a field of spectrum C.
-        prior = component.prior_or_flat
-        limit = 1 if prior.is_gaussian else 1 / prior.precision_factor
-        own, *terms = prior_terms(component, kinds, own / limit, geometry, lmax)
-        block = slice(mine[0], mine[-1] + 1)
-        covariance[: len(own), block, block] = own * limit
-        for which, term in enumerate(terms):
-            if term is not None:
-                vector = vectors[which] = space.zeros() if vectors[which] is None else vectors[which]
-                vector[space.slices[mine[0]].start : space.slices[mine[-1]].stop] = term.reshape(-1)  # type: ignore[index]
-    return covariance, vectors[0], vectors[1]
-
-
-def _fix_modes_lost_to_offsets(
-    covariance: np.ndarray,
-    blocks: np.ndarray,
-    observations: Sequence[Observation],
-    rows: Sequence[tuple[int, str]],
-    deviations: Sequence[Deviation],
-) -> None:
-    """A monopole or dipole that every band which sees it could absorb in its offsets is fixed at zero."""
-    for degree in range(min(2, len(blocks))):
-        absorbs = np.array([kind == "T" and observations[band].fits_degree(degree) for band, kind in rows])
-        lost = blocks[degree, absorbs].any(axis=0) & ~blocks[degree, ~absorbs].any(axis=0)
-        lost[[deviation.fields[0] for deviation in deviations]] = False  # a varying SED gives it structure
-        covariance[degree, lost, :] = covariance[degree, :, lost] = 0
 
 
 def _signal_to_noise(

@@ -5,7 +5,7 @@ import numpy as np
 from ...errors import InputError
 from ...operators.geometry import FIELDS, Geometry
 from ...operators.harmonic import PerDegree
-from ...operators.healpix import LARGEST_NSIDE, Healpix
+from ..grids import requested_grid
 from ..observation import whole_maps
 from ..unknowns import Unknowns
 
@@ -24,15 +24,22 @@ class HarmonicUnknowns(Unknowns):
         alm = [self.geometry.to_alm(row, lmax) for row in rows]
         return alm[0] if len(alm) == 1 else np.array(alm)
 
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+    def map(
+        self, x: np.ndarray, component: str, nside: int | Geometry | None = None, fwhm: float | None = None
+    ) -> np.ndarray:
         return self.join(self.map_share(x, component, nside, fwhm), nside)
 
     def map_share(
-        self, x: np.ndarray, component: str, nside: int | None, fwhm: float | None, pixel_window: bool = False
+        self,
+        x: np.ndarray,
+        component: str,
+        nside: int | Geometry | None,
+        fwhm: float | None,
+        pixel_window: bool = False,
     ) -> np.ndarray:
         rows, lmax = self._stack(x, component)
         stokes, grid = "IQU" if len(rows) == 3 else "I", output_grid(self.geometry, nside, fwhm)
-        transform = grid.synthesis(lmax, stokes)
+        transform = (grid.windowed_synthesis if pixel_window else grid.synthesis)(lmax, stokes)
         if fwhm or pixel_window:
             spins = [2 * (kind != "T") for kind in FIELDS[stokes]]
             beams = np.column_stack([grid.gaussian(fwhm or 0, lmax, spin) for spin in spins])
@@ -41,7 +48,7 @@ class HarmonicUnknowns(Unknowns):
             transform = transform @ PerDegree(beams[:, :, None] * np.eye(len(rows)), transform.domain)
         return transform.apply(np.concatenate(rows)).reshape(len(rows), grid.pixels.size)
 
-    def join(self, share: np.ndarray, nside: int | None, root: int | None = None) -> np.ndarray:
+    def join(self, share: np.ndarray, nside: int | Geometry | None, root: int | None = None) -> np.ndarray:
         return whole_maps(output_grid(self.geometry, nside, None), share, root)
 
     def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
@@ -52,14 +59,8 @@ class HarmonicUnknowns(Unknowns):
         return np.array([*(modes.spectrum(row) for row in rows), modes.spectrum(rows[0], rows[1])])
 
 
-def output_grid(geometry: Geometry, nside: int | None, fwhm: float | None) -> Geometry:
-    """The grid on which a map was asked for."""
+def output_grid(geometry: Geometry, nside: int | Geometry | None, fwhm: float | None) -> Geometry:
+    """The grid on which a map was asked for: by its nside, or as `requested_grid` gave it."""
     if fwhm is not None and not 0 <= fwhm < np.inf:
         raise InputError(f"`fwhm` must be zero or a positive number of arcmin, not {fwhm}")
-    if nside is None:
-        return geometry
-    if not isinstance(geometry, Healpix):
-        raise InputError("a flat patch has no nside; its maps keep their shape")
-    if not (isinstance(nside, int | np.integer) and 1 <= nside <= LARGEST_NSIDE):
-        raise InputError(f"nside must be a whole number from 1 to {LARGEST_NSIDE}, not {nside}")
-    return geometry if nside == geometry.nside else Healpix(nside, geometry.ranks)
+    return nside if isinstance(nside, Geometry) else requested_grid(geometry, nside)
