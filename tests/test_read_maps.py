@@ -12,6 +12,7 @@ import linsep as ls
 from linsep import InputError
 from linsep.io.maps import describe, read_map, read_mask, regrade
 from linsep.model.band import Band
+from linsep.model.noise import Smoothed
 from linsep.model.units import cmb_per_rj, mjysr_per_cmb
 
 NSIDE, NPIX = 4, 192
@@ -392,3 +393,20 @@ def test_files_solve_like_the_arrays_they_hold(save):
     plain = Band(frequency=100, data=SKY, variance=COVARIANCE, mask=SEEN, offsets=True)
     found, expected = (ls.Problem([one], components).solve(1e-6).alm["cmb"] for one in (band, plain))
     np.testing.assert_allclose(found, expected, atol=1e-4)
+
+
+def test_a_map_known_to_be_smoothed_gets_smoothed_noise(save):
+    nside, hits = 256, 400.0
+    columns = {"TEMPERATURE": np.zeros(12 * nside**2), "N_OBS": np.full(12 * nside**2, hits)}
+    path = save(columns, ["mK", "counts"], "wmap_band_smth_imap_r8_9yr_V_v5.fits", dtype=np.float32)
+    wmap = {"preset": "wmap-V", "bandpass": "none", "pixel_window": False}
+    band = Band.from_fits(path, **wmap)
+    assert band.noise_spectrum.fwhm == pytest.approx(np.sqrt(60**2 - 21**2), abs=0.1)
+    kernel = hp.gauss_beam(np.radians(band.noise_spectrum.fwhm / 60), 3 * nside)
+    share = (2 * np.arange(kernel.size) + 1) @ kernel**2 / (12 * nside**2)
+    assert band.variance[0] == pytest.approx(3131**2 / hits * share, rel=1e-3)
+    white = Band.from_fits(path, noise_spectrum="white", **wmap)
+    assert (white.noise_spectrum, white.variance[0]) == (None, pytest.approx(3131**2 / hits))
+    planck = {"preset": "planck-143", "bandpass": "none", "rms": 1}
+    assert Band.from_fits(save({"T": SKY[0]}), fwhm=7.3, **planck).noise_spectrum is None
+    assert Band.from_fits(save({"T": SKY[0]}), fwhm=600.0, **planck).noise_spectrum == Smoothed(600.0)

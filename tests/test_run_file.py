@@ -2,6 +2,7 @@
 
 import inspect
 import re
+from dataclasses import replace
 from pathlib import Path
 
 import healpy as hp
@@ -16,6 +17,8 @@ from linsep.io.fits_output import write_alm
 from linsep.io.runfile import read_run_file
 from linsep.io.sections import Section
 from linsep.io.spectra import write_spectrum
+from linsep.model.noise import Knee, Smoothed
+from linsep.model.priors import WhitePrior
 
 SMALL = 'components = ["cmb"]\n[bands.a]\nmap = "a.fits"\n'
 
@@ -98,7 +101,8 @@ def test_the_manuals_ten_line_run_file_is_complete(tmp_path):
         sky = rng.normal(0, 0.05, 192)
         hp.write_map(tmp_path / name, [sky, 0 * sky + 900], column_names=["TEMPERATURE", "N_OBS"], column_units="mK")
     (tmp_path / "run.toml").write_text(text)
-    assert linsep("check", tmp_path / "run.toml").count("learnt by evidence") == 2
+    linsep("check", tmp_path / "run.toml")
+    assert assemble.names_to_learn(read_run_file(tmp_path / "run.toml")) == ["synchrotron", "dust"]
     (tmp_path / "run.toml").write_text(band + component)
     assert read_run_file(tmp_path / "run.toml").settings.components["synchrotron"].template.correlation == 0.9
 
@@ -221,7 +225,7 @@ def test_seds_by_name(tmp_path):
     assert curved.sed == ls.sed.CurvedPowerLaw(beta=-3.1, curvature=-0.1, pivot=30)
     assert mine.sed.response(217) == pytest.approx(ls.sed.PowerLaw(beta=-1, pivot=100).response(217))
     assert [c.stokes for c in (ame, co, sz, sources, curved)] == ["I", "I", "I", "I", "IQU"]
-    assert sources.prior.slope == 0
+    assert sources.prior == WhitePrior()
     assert [assemble.default_fit(read_run_file(path), name) for name in ("AME", "Radio sources")] == ["slope", "theta"]
     assert assemble.sed_settings(co.sed) == {"ratios": [[143, 1], [353, 0.5]]}
     assert assemble.sed_settings(ame.sed) == {"peak": 25, "width": 0.5}
@@ -262,3 +266,21 @@ def test_simulations_are_paired_in_numerical_order_and_read_like_their_band(tmp_
     (tmp_path / "high_9.fits").unlink()
     with pytest.raises(ls.InputError, match="equally many"):
         assemble.simulation_readers(run)
+
+
+def test_noise_spectra_and_gains_reach_the_bands_and_come_back_as_keys(tmp_path):
+    _, settings = sphere_run(tmp_path, polarized=True)
+    np.savetxt(tmp_path / "noise.txt", np.c_[np.arange(2, 30), 1 + 5 / np.arange(2, 30)])
+    settings["bands"]["low"] |= {"noise_spectrum": ["white", {"knee": 8, "slope": -2, "shared": "sky"}], "depth": 30}
+    settings["bands"]["mid"] |= {"noise_spectrum": "noise.txt", "gain": 1.02}
+    settings["bands"]["high"] |= {"noise_spectrum": {"smoothed": 400}}
+    (low, mid, high), _ = build(save(tmp_path, settings))
+    assert (low.noise_spectra, low.depth, low.variance) == ({"QU": Knee(8, -2, shared="sky")}, 30, None)
+    assert (mid.noise_spectra["I"].values[5], mid.gain) == (2, 1.02)
+    assert high.noise_spectra["QU"] == Smoothed(400)
+    run = read_run_file(tmp_path / "run.toml")
+    assert assemble.fitted_band_settings(run, "mid", mid) == {}
+    fitted = replace(low, noise_spectrum=(None, Knee(11, -2.5, shared="sky")), gain=0.9, noise_scale=2.0)
+    settings["bands"]["low"] |= assemble.fitted_band_settings(run, "low", fitted)
+    (again, _, _), _ = build(save(tmp_path, settings))
+    assert (again.noise_spectra, again.gain, again.noise_scale) == (fitted.noise_spectra, 0.9, 2)

@@ -9,6 +9,7 @@ from typing import Any
 import tomli_w
 
 from ..errors import InputError
+from ..io.band_grid import lies_on_sphere
 from ..io.bands import header_unit
 from ..io.header import MapInfo, describe
 from ..io.response import beam_is_known, stated_fwhm
@@ -119,7 +120,7 @@ def _layout(band: MapFile, polarized: bool) -> list[str]:
         lines.append(f'# unit = "uK_CMB"  # {NEEDED}: {said}; or K_CMB, mK_CMB, uK_RJ, MJy/sr')
     if header.nside is not None and header.ordering is None:
         lines.append(f"# {ORDERING}")
-    if header.nside is None and header.pixel_size is None:
+    if not lies_on_sphere(header) and header.pixel_size is None:
         lines.append(f"# pixel_size = 5.0  # {NEEDED}: in arcmin")
     return lines
 

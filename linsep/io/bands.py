@@ -11,24 +11,22 @@ import numpy as np
 from numpy.typing import ArrayLike
 
 from ..errors import InputError
-from ..model.band import Band, NoiseModel
+from ..model.band import Band
 from ..model.band_checks import MASK_THRESHOLD
 from ..model.bandpass import Bandpass, Convention
+from ..model.noise import NoiseModel
 from ..model.presets import Preset, find_preset
-from ..model.quantities import in_unit, refuse_unit
+from ..model.quantities import refuse_unit
 from ..model.units import Unit, is_stated, microkelvin_per_unit, parse_unit
+from .band_grid import BandGrid
 from .files import FilePath, naming
 from .header import Columns, MapInfo
-from .maps import observed, read_mask
-from .noise import read_variance
-from .regrade import regrade_like
-from .response import band_bandpass, band_beam, beam_is_known, stated_fwhm
+from .noise import choose_noise, read_variance
+from .noise_spectra import band_noise_spectrum
+from .response import band_bandpass, band_beam, beam_is_known, smoothed_noise, stated_fwhm
 from .sources import Source
 
 logger = logging.getLogger(__name__)
-
-# The rms error of lengths at which an image no longer counts as flat. A gnomonic patch reaches it at 15° a side.
-_MOST_DISTORTION = 0.015
 
 # Values themselves; a file; a column of the band's own file; or a table of the fields of `Source`.
 MapOption = ArrayLike | FilePath | Mapping[str, Any]
@@ -49,14 +47,19 @@ def read_band(
     coordinates: str | None = None,
     convention: str | None = None,
     pixel_size: float | None = None,
+    flat: bool | None = None,
     ignore_wcs: bool = False,
     variance: MapOption | None = None,
     rms: MapOption | None = None,
     inverse_variance: MapOption | None = None,
+    ivar: MapOption | None = None,
     hits: MapOption | None = None,
     sigma0: ArrayLike | None = None,
+    depth: ArrayLike | None = None,
+    noise_spectrum: Any = None,
     noise: NoiseModel | None = None,
     noise_scale: float = 1.0,
+    gain: float = 1.0,
     mask: MapOption | None = None,
     polarization_mask: MapOption | None = None,
     mask_threshold: float = MASK_THRESHOLD,
@@ -71,7 +74,7 @@ def read_band(
     templates: Mapping[str, MapOption] | None = None,
     same_map: bool = False,
 ) -> Band:
-    """Read a HEALPix map or a flat patch. The Band is in µK_CMB, RING order and the COSMO convention.
+    """Read a HEALPix map, a CAR map or a flat patch, as a Band in µK_CMB, RING order and the COSMO convention.
 
     An option that takes a map accepts an array in RING order, a file, the name of a column in the band's own file,
     or a dict with the keys file, column, hdu, ordering, unit, coordinates and convention. Other options are `Band`'s.
@@ -82,10 +85,16 @@ def read_band(
         stokes: "I", "QU" or "IQU". The default is I, unless the file has only Q and U or `column` names several.
         column, hdu: Where the data are, by name or number.
         unit, ordering, coordinates, convention, pixel_size: These replace what the header says.
+        flat: Whether an image is a flat patch, or a CAR map on the sphere. By default a CAR image is on the sphere
+            unless it is one small plane that is flat to 1.5%.
         ignore_wcs: Take an image as a flat patch that matches the others pixel for pixel, whatever its WCS says.
         variance, rms, inverse_variance, hits: The noise per pixel, in at most one form. Numbers and arrays are in
             the map's unit. The default is the file's own II_COV (or all its covariances), SERROR or N_OBS.
+        ivar: Another name for `inverse_variance`.
         sigma0: With hits, the rms of one hit in the map's unit: a number, or one per Stokes parameter.
+        depth: The noise in µK_CMB·arcmin, in place of those.
+        noise_spectrum: What `Band` takes; a file of n_l; a dict of knee and slope, of smoothed, or of file; or
+            "white". By default it is white, unless a preset's map is known to be smoothed.
         noise: A noise model in µK_CMB and RING order, in place of those.
         mask, polarization_mask: Of any nside. A pixel is observed where the mask is at least `mask_threshold`.
             `mask` also holds for Q and U unless they have their own.
@@ -98,66 +107,88 @@ def read_band(
         offsets: As the zero levels of real maps are arbitrary, the monopole and dipole are fitted by default.
     """
     data = Source(path, column, hdu, ordering, unit, coordinates, convention, ignore_wcs)
-    info = data.info
     known = None if preset is None else find_preset(preset)
     if frequency is None:
-        frequency = known.frequency if known else info.frequency
+        frequency = known.frequency if known else data.info.frequency
     if frequency is None:
         raise InputError(f"{path}: the header gives no frequency. Set `frequency` in GHz, or a `preset`.")
     if fwhm is None and beam is None:
-        if require_beam and not beam_is_known(path, info, known):
+        if require_beam and not beam_is_known(path, data.info, known):
             raise InputError(
                 f"{path}: its beam is not known. Set `beam` to a file of B_l, or `fwhm` in arcmin (0 if it has none)."
             )
-        fwhm = stated_fwhm(path, info, known)
-        if pixel_window is None and info.fwhm is not None:
-            pixel_window = info.pixel_window
+        fwhm = stated_fwhm(path, data.info, known)
+        if pixel_window is None and data.info.fwhm is not None:
+            pixel_window = data.info.pixel_window
     # A Band without its maps checks the plain options, before anything large is read.
     band = Band(
         frequency=frequency,
         data=(),
         variance=1.0,
         noise_scale=noise_scale,
+        gain=gain,
         name=known.name if known and name is None else name,
         fwhm=fwhm,
         pixel_window=pixel_window,
-        pixel_size=info.pixel_size if pixel_size is None else pixel_size,
+        pixel_size=pixel_size,
         offsets=offsets,
-        placement=data.placement,
         same_map=same_map,
     )
     with naming(f"band {band.label!r}"):
         with naming(path):
             stokes = _stokes(data, stokes)
-            _check_grid(data, band.pixel_size, stokes)
+            grid = BandGrid.of(data, stokes, flat, band.pixel_size)
             data_unit = _data_unit(data, stokes, known)
         if mjysr_per_kelvin is None and known:
             mjysr_per_kelvin = known.mjysr_per_kelvin
         passband = band_bandpass(bandpass, bandpass_convention, known, band.frequency, mjysr_per_kelvin)
         to_microkelvin = partial(microkelvin_per_unit, frequency=band.frequency, bandpass=passband)
         beam = band_beam(beam, stokes, known)
+        if noise_spectrum is None and noise is None:
+            noise_spectrum = smoothed_noise(path, known, band.fwhm)
 
-        forms = {"variance": variance, "rms": rms, "inverse_variance": inverse_variance, "hits": hits}
+        if ivar is not None and inverse_variance is not None:
+            raise InputError("`ivar` is another name for `inverse_variance`. Keep one.")
+        weights = inverse_variance if ivar is None else ivar
+        forms = {"variance": variance, "rms": rms, "inverse_variance": weights, "hits": hits}
         if sigma0 is not None and hits is None:
             forms["hits"] = {}
-        pixel_variance = None
-        if noise is None or any(value is not None for value in forms.values()):
+        form = pixel_variance = None
+        if (noise is None and depth is None) or any(value is not None for value in forms.values()):
+            form, given = choose_noise(data, forms)
             per_hit = _sigma0(sigma0, to_microkelvin(data_unit), known, stokes)
-            pixel_variance = read_variance(data, stokes, forms, per_hit, data_unit, to_microkelvin)
-        seen = _masks(data, stokes, mask, polarization_mask, mask_threshold)
+            pixel_variance = read_variance(grid, stokes, form, given, per_hit, data_unit, to_microkelvin)
+        seen = grid.masks(stokes, mask, polarization_mask, mask_threshold)
         maps = data.read_stokes(stokes)
         maps *= to_microkelvin(data_unit)
-        return replace(
+        band = replace(
             band,
             data=maps,
             variance=pixel_variance,
+            depth=depth,
+            noise_spectrum=band_noise_spectrum(noise_spectrum),
             noise=noise,
             mask=seen,
             beam=beam,
             bandpass=passband,
-            templates={key: _template(data, value, stokes) for key, value in (templates or {}).items()},
+            templates={key: grid.template(value, stokes) for key, value in (templates or {}).items()},
             coordinates=data.frame,
+            **grid.band_fields,
         )
+    return _with_smoothed_hits(band, grid) if form == "hits" else band
+
+
+def _with_smoothed_hits(band: Band, grid: BandGrid) -> Band:
+    """σ₀²/hits is the variance before any smoothing, and a band's `variance` is that of the map as it is."""
+    area = grid.pixel_area
+    shares = [
+        area / spectrum.effective_area(area, band.has_pixel_window) if spectrum else 1.0
+        for spectrum in (band.noise_spectra.get(part) for part in ("I", "QU") if part in band.stokes)
+    ]
+    if not np.allclose(shares[0], shares[-1]):
+        raise band.error("hit counts need the same smoothing in I as in Q and U; give the noise as `variance`")
+    variance = np.asarray(band.variance)
+    return band if np.all(shares[0] == 1) else replace(band, variance=(variance * shares[0]).astype(variance.dtype))
 
 
 def header_unit(written: str, info: MapInfo, preset: Preset | None) -> Unit:
@@ -177,25 +208,6 @@ def _stokes(data: Source, stokes: str | None) -> str:
     if count > 3:
         raise InputError(f"a band has one, two or three columns of data (I, QU or IQU), not {count}.")
     return ("I", "QU", "IQU")[count - 1]
-
-
-def _check_grid(data: Source, pixel_size: float | None, stokes: str) -> None:
-    if data.info.nside is not None:
-        if pixel_size is not None:
-            raise InputError("`pixel_size` is for flat patches, but this is a HEALPix map.")
-    elif stokes != "I":
-        raise InputError("a flat patch holds intensity only.")
-    elif data.info.distortion > _MOST_DISTORTION and not data.ignore_wcs:
-        size = "without limit" if np.isinf(data.info.distortion) else f"by {data.info.distortion:.1%} rms"
-        raise InputError(
-            f"the image is not flat: by its WCS, its pixels depart from equal squares {size}, which would bias the "
-            "result. Reproject it to HEALPix or to a tangent plane under 15° wide or, if the WCS is wrong, set "
-            "`ignore_wcs`."
-        )
-    elif pixel_size is None:
-        raise InputError(
-            "the header gives no pixel size (CDELT or CD), or its pixels are not square. Set `pixel_size` in arcmin."
-        )
 
 
 def _data_unit(data: Source, stokes: str, preset: Preset | None) -> Unit:
@@ -228,35 +240,3 @@ def _sigma0(given: ArrayLike | None, scale: float, preset: Preset | None, stokes
     if values.shape not in ((), (len(stokes),)) or not np.all((values > 0) & np.isfinite(values)):
         raise InputError(f"`sigma0` must be a positive number, or one for each of {stokes}, not {given}.")
     return values * scale
-
-
-def _masks(data: Source, stokes: str, mask: Any, polarization_mask: Any, threshold: float) -> np.ndarray | None:
-    def read(given: Any) -> np.ndarray:
-        source = data.companion(given)
-        if source is None:
-            values = np.atleast_1d(np.ma.filled(np.ma.asarray(in_unit(given, "", "a mask")), 0))
-            if values.ndim == 2 and data.info.nside is not None:
-                return np.stack([observed(row, data.info.nside, threshold) for row in values])
-            seen = observed(values, data.info.nside, threshold)
-        else:
-            choice: dict[str, Any] = {"column": source.column, "hdu": source.hdu, "ordering": source.ordering}
-            seen = read_mask(source.file, data.info.nside, threshold, **choice)
-        if seen.shape != data.info.shape:
-            raise InputError(f"the mask has shape {seen.shape}, but the map has {data.info.shape}.")
-        return seen
-
-    if polarization_mask is None or stokes == "I":
-        return None if mask is None else read(mask)
-    polarization = read(polarization_mask)
-    if stokes == "QU":
-        return polarization
-    return np.stack([np.ones_like(polarization) if mask is None else read(mask), polarization])
-
-
-def _template(data: Source, given: Any, stokes: str) -> ArrayLike:
-    source = data.companion(given)
-    refuse_unit(given, "a template", "the unit that its amplitude is to refer to")
-    values = given if source is None else source.read_stokes(stokes)
-    if data.info.nside is None or not isinstance(values, np.ndarray):
-        return values
-    return regrade_like(np.ma.filled(values, np.nan), data.info.nside)

@@ -76,6 +76,22 @@ class PowerLawSpectrum(Section):
     bb: NotNegative | None = None
 
 
+class NoiseSpectrumTable(Section):
+    """1/f noise, smoothed noise, or a file of n_l."""
+
+    exclusive = (("knee", "smoothed", "file"),)
+
+    knee: Positive | None = None
+    slope: Number | None = None
+    smoothed: Width | None = None
+    file: Text | None = None
+    column: Label | None = None
+    hdu: Label | None = None
+    first_multipole: Whole | None = None
+    shared: Text | None = None
+    correlation: Number | None = None
+
+
 def _name_or_table(value: Any) -> str:
     return "<name>" if isinstance(value, str) else "<table>"
 
@@ -109,4 +125,10 @@ NumberOrMap = Annotated[
     OneNumber | Annotated[Map, Tag("<other>")], Discriminator(lambda value: form(value).replace("list", "number"))
 ]
 Numbers = Annotated[OneNumber | NumberList, Discriminator(lambda value: form(value).replace("other", "number"))]
+_NoiseSpectrum = Annotated[Name | Annotated[NoiseSpectrumTable, Tag("<table>")], Discriminator(_name_or_table)]
+NoiseSpectra = Annotated[
+    Annotated[_NoiseSpectrum, Tag("<one>")]
+    | Annotated[list[_NoiseSpectrum], Field(min_length=2, max_length=2), Tag("<list>")],
+    Discriminator(one_or_list),
+]
 SEDTable = Annotated[Name | Annotated[SEDFile, Tag("<table>")], Discriminator(_name_or_table)]

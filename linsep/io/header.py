@@ -10,6 +10,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..model.band_checks import Placement, coordinate_system
+from ..operators.car_layout import CarLayout
 from ..operators.healpix import LARGEST_NSIDE
 from .files import FilePath, find_hdu, list_hdus, open_fits
 from .wcs import image_geometry
@@ -22,23 +23,31 @@ _STOKES_COLUMNS = {
     "U": ("U_STOKES", "U_POLARISATION", "U_POLARIZATION", "U"),
 }
 _NOISE_COLUMNS = (("variance", "II_COV"), ("variance", "QQ_COV"), ("rms", "SERROR"), ("hits", "N_OBS"))
+_PLANES = {
+    (2,): ("Q", "U"),
+    (3,): ("I", "Q", "U"),
+    (6,): ("II", "IQ", "IU", "QQ", "QU", "UU"),
+    (2, 2): ("QQ", "QU", "UQ", "UU"),
+    (3, 3): ("II", "IQ", "IU", "QI", "QQ", "QU", "UI", "UQ", "UU"),
+}
 _ARCMIN_PER = {"deg": 60.0, "arcmin": 1.0, "arcsec": 1 / 60, "rad": 10800 / math.pi}
 
 
 @dataclass(frozen=True, eq=False)
 class MapInfo:
-    """A HEALPix table or a 2-D image. Whatever its header leaves out is None.
+    """A HEALPix table, an image or a cube. Whatever its header leaves out is None.
 
     Attributes:
         hdu: The number of the extension.
         extensions: The names of the file's other images, which may hold a patch's noise or mask.
-        columns: The names of the maps, without a partial sky's pixel index. An image has one.
+        columns: The names of the maps, without a partial sky's pixel index. A cube's planes are named by their count.
         units: One per column, as written.
         nside: None for an image.
         shape: That of one whole map.
         pixel_size: The side of an image's pixel in arcmin, if it is square.
         placement: Where an image lies on the sky.
         distortion: The rms fractional error of lengths if an image is taken as flat.
+        layout: That of a CAR image that can be solved on the sphere. For any other, `layout_fault` says why not.
         fwhm: The Gaussian beam in arcmin, from FWHM or BMAJ. It is NaN if the card is there but not understood.
         pixel_window: The PIXWIN card that linsep writes.
         coordinates: "G", "E" or "C".
@@ -64,6 +73,8 @@ class MapInfo:
     pixel_size: float | None = None
     placement: Placement | None = None
     distortion: float = 0.0
+    layout: CarLayout | None = None
+    layout_fault: str = "its header has no celestial WCS"
 
     @property
     def stokes(self) -> str:
@@ -82,7 +93,10 @@ class MapInfo:
 
     def has(self, name: str) -> bool:
         """Whether `name` is that of a column, or of another image in the file."""
-        return _plain(name) in map(_plain, self.columns + self.extensions)
+        return self._index([name]) is not None or self.has_extension(name)
+
+    def has_extension(self, name: str) -> bool:
+        return _plain(name) in map(_plain, self.extensions)
 
     def select(self, column: Columns | None, stokes: str = "I") -> list[int]:
         """The positions in `columns` of those chosen by name or number, or else of the Stokes parameters."""
@@ -127,7 +141,7 @@ def describe(path: FilePath, hdu: int | str | None = None) -> MapInfo:
             hdu=hdus.index(chosen),
             ordering=_text(header, "ORDERING"),
             coordinates=coordinate_system(frame),
-            convention=_text(header, "POLCCONV") or _text(header, "POL_CONV"),
+            convention=_text(header, "POLCCONV") or _text(header, "POL_CONV") or _cube_convention(header),
             frequency=_frequency(chosen.header if "FREQ" in chosen.header else hdus[0].header),
             fwhm=_fwhm(chosen.header if {"FWHM", "BMAJ"} & set(chosen.header) else hdus[0].header),
             pixel_window=header["PIXWIN"] if isinstance(header.get("PIXWIN"), bool) else None,
@@ -173,19 +187,26 @@ def _nside(stated: Any, length: int, partial: bool) -> int:
 
 def _image_layout(image: Any, hdus: Any) -> dict[str, Any]:
     shape = image.shape
-    if len(shape) < 2 or math.prod(shape[:-2]) != 1:
-        raise InputError(f"an image of shape {shape} is no flat patch. Save one 2-D image, or a HEALPix table.")
-    if math.prod(shape) > 12 * LARGEST_NSIDE**2:
+    planes = tuple(length for length in shape[:-2] if length != 1)
+    if len(shape) < 2 or (planes and planes not in _PLANES):
+        raise InputError(f"an image of shape {shape} is no map. Save one 2-D image, an I/Q/U cube or a HEALPix table.")
+    columns = _PLANES[planes] if planes else (image.name or "IMAGE",)
+    if math.prod(shape[-2:]) > 12 * LARGEST_NSIDE**2:
         raise InputError(f"an image of shape {shape} is above linsep's limit of {12 * LARGEST_NSIDE**2} pixels.")
     return {
         "extensions": tuple(other.name for other in hdus if other.is_image and other.name and other is not image),
-        "columns": (image.name or "IMAGE",),
-        "units": (str(image.header.get("BUNIT", "")),),
+        "columns": columns,
+        "units": (str(image.header.get("BUNIT", "")),) * len(columns),
         "nside": None,
         "shape": shape[-2:],
         "partial": False,
         **image_geometry(image.header, shape),
     }
+
+
+def _cube_convention(header: dict[str, Any]) -> str | None:
+    """The FITS standard's own STOKES axis follows the IAU."""
+    return "IAU" if "STOKES" in (_text(header, "CTYPE3"), _text(header, "CTYPE4")) else None
 
 
 def _frequency(header: Any) -> float | None:

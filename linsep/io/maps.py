@@ -1,4 +1,4 @@
-"""Pixels from FITS files: HEALPix tables, which come back in RING order, and 2-D images."""
+"""Pixels from FITS files: HEALPix tables, which come back in RING order, and images."""
 
 from functools import lru_cache
 from pathlib import Path
@@ -44,9 +44,9 @@ def read_map(
             raise InputError(f"Stokes {stokes} needs {len(stokes)} columns, not {len(positions)}.")
         flip = "U" in (stokes or "") and is_iau(convention or info.convention)
         if info.nside is None:
-            with open_fits(path) as hdus:
-                return _as_floats(hdus[info.hdu].data, UNSEEN).reshape(info.shape)
-        maps = _read_table(path, info, positions, _is_nested(ordering or info.ordering, info.nside))
+            maps = _read_image(path, info, positions)
+        else:
+            maps = _read_table(path, info, positions, _is_nested(ordering or info.ordering, info.nside))
     if flip:
         maps[-1] *= -1
     return maps[0] if len(maps) == 1 else maps
@@ -130,6 +130,15 @@ def _is_nested(ordering: str | None, nside: int) -> bool:
     if name != "RING" and nside & (nside - 1):
         raise InputError(f"NESTED order needs an nside that is a power of two, not {nside}.")
     return name != "RING"
+
+
+def _read_image(path: FilePath, info: MapInfo, positions: list[int]) -> np.ndarray:
+    with open_fits(path) as hdus:
+        planes = hdus[info.hdu].data.reshape(-1, *info.shape)
+        maps = np.empty((len(positions), *info.shape), _precision(planes))
+        for plane, position in zip(maps, positions, strict=True):
+            plane[:] = _as_floats(planes[position]).reshape(info.shape)
+        return maps
 
 
 def _read_table(path: FilePath, info: MapInfo, positions: list[int], nested: bool) -> np.ndarray:

@@ -1,5 +1,6 @@
 """A band's noise, from any of the forms that archives use, as a variance in µK_CMB²."""
 
+import logging
 import re
 from collections.abc import Callable
 from typing import Any
@@ -9,19 +10,23 @@ import numpy as np
 from ..errors import InputError
 from ..model.quantities import refuse_unit
 from ..model.units import Unit, is_stated, parse_unit, unsquared
+from .band_grid import BandGrid
 from .files import naming
 from .maps import is_iau
 from .noise_columns import WEIGHTS, column_pairs, invert_blocks, stokes_block, with_noise_columns
 from .regrade import regrade_like
 from .sources import Source
 
+logger = logging.getLogger(__name__)
+
 _INVERSE = re.compile(r"^\s*1\s*/|(?<!sr)(?<!sr\^)-2")
 
 
 def read_variance(
-    data: Source,
+    grid: BandGrid,
     stokes: str,
-    given: dict[str, Any],
+    form: str,
+    value: Any,
     sigma0: np.ndarray | None,
     unit: Unit,
     to_microkelvin: Callable[[Unit], float],
@@ -29,22 +34,26 @@ def read_variance(
     """The variance, in a shape that `Band` takes. It is infinite where there are no hits.
 
     Args:
-        given: variance, rms, inverse_variance and hits. If all are None, the data's own file supplies the noise.
+        form, value: What `choose_noise` gives.
         sigma0: The rms of one hit in µK_CMB, a number or one per Stokes parameter.
         unit: That of the data.
     """
-    form, value = choose_noise(data, given)
+    data = grid.data
     if form == "hits" and sigma0 is None:
         raise InputError("hit counts need `sigma0`, the rms of one hit in the map's unit. Or give `variance` or `rms`.")
     source = data.companion(value)
     if source is None:
         values = _as_variance(_from_array(value, form), form, data)
     else:
+        grid.check_aligned(source)
         with naming(source.file):
             source = with_noise_columns(source, stokes, form, data)
             if form != "hits":
                 unit = _noise_unit(source, form, data, unit)
             values = _from_file(source, stokes, form, data)
+        if grid.layout and form == "inverse_variance" and stokes == "IQU" and values.shape == data.info.shape:
+            logger.info("%s is the weight of I; Q and U get half of it, as in ACT's maps", source.file)
+            values = np.stack([values, 2 * values, 2 * values])
     if form != "hits":
         values *= to_microkelvin(unit) ** 2
         return values
@@ -53,7 +62,8 @@ def read_variance(
         values *= sigma0**2
         return values
     scale = np.outer(sigma0, sigma0) if _is_block(values, data) else sigma0**2
-    return values * (scale if values.size <= 3 else scale[..., None]).astype(values.dtype)
+    pixel_axes = () if values.size <= 3 else (1,) * len(data.info.shape)
+    return values * scale.reshape(*scale.shape, *pixel_axes).astype(values.dtype)
 
 
 def choose_noise(data: Source, given: dict[str, Any]) -> tuple[str, Any]:
@@ -65,7 +75,7 @@ def choose_noise(data: Source, given: dict[str, Any]) -> tuple[str, Any]:
         if data.info.noise is None:
             raise InputError(
                 f"{data.file} has no noise column of a known name. Give the noise per pixel as `variance`, `rms`, "
-                "`inverse_variance`, or `hits` with `sigma0`: a number, a column or another file."
+                "`inverse_variance`, or `hits` with `sigma0` (a number, a column or another file), or a `depth`."
             )
         form, column = data.info.noise
         chosen = [(form, {} if form == "variance" else column)]
@@ -140,11 +150,11 @@ def _as_variance(values: np.ndarray, form: str, data: Source) -> np.ndarray:
         values *= np.abs(values)  # a negative rms stays negative, and is refused if the pixel is observed
     elif form in WEIGHTS:
         if values.shape in [(2, 2), (3, 3)] and values.shape != data.info.shape:
-            return invert_blocks(values[..., None])[..., 0]
+            return invert_blocks(values)
         with np.errstate(divide="ignore"):
             return invert_blocks(values) if _is_block(values, data) else np.reciprocal(values, out=values)
     return values
 
 
 def _is_block(values: np.ndarray, data: Source) -> bool:
-    return values.ndim == 3 and data.info.nside is not None
+    return values.ndim == 2 + len(data.info.shape)

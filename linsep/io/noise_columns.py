@@ -70,9 +70,9 @@ def column_pairs(source: Source, stokes: str, form: str) -> list[str] | None:
 
 
 def stokes_block(rows: np.ndarray, pairs: list[str], flip_u: bool) -> tuple[np.ndarray, str]:
-    """The symmetric blocks (n, n, npix) that these entries make, and their n Stokes parameters."""
+    """The symmetric blocks (n, n, pixels...) that these entries make, and their n Stokes parameters."""
     held = "".join(parameter for parameter in "IQU" if parameter in "".join(pairs))
-    block = np.zeros((len(held), len(held), rows.shape[1]), rows.dtype)
+    block = np.zeros((len(held), len(held), *rows.shape[1:]), rows.dtype)
     for pair, row in zip(pairs, rows, strict=True):
         i, j = map(held.index, pair)
         block[i, j] = block[j, i] = -row if flip_u and pair.count("U") == 1 else row
@@ -80,17 +80,18 @@ def stokes_block(rows: np.ndarray, pairs: list[str], flip_u: bool) -> tuple[np.n
 
 
 def invert_blocks(weights: np.ndarray) -> np.ndarray:
-    """Invert (n, n, npix) in place. A Stokes parameter that a singular block does not fix gets infinite variance."""
+    """Invert (n, n, pixels...), overwriting them. What a singular block does not fix gets infinite variance."""
+    flat = weights.reshape(*weights.shape[:2], -1)
     step = 1 << 18
-    for start in range(0, weights.shape[2], step):
-        blocks = np.moveaxis(weights[:, :, start : start + step], 2, 0)
+    for start in range(0, flat.shape[2], step):
+        blocks = np.moveaxis(flat[:, :, start : start + step], 2, 0)
         exact = blocks.astype(float)
         exact[~np.isfinite(exact).all(axis=(1, 2))] = 0
         size = np.sqrt(np.abs(np.einsum("pii->pi", exact)))
         size[size == 0] = 1
         scale = size[:, :, None] * size[:, None]
         blocks[:] = _inverse_correlations(exact / scale) / scale
-    return weights
+    return flat.reshape(weights.shape)
 
 
 def _inverse_correlations(blocks: np.ndarray) -> np.ndarray:

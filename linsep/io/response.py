@@ -10,6 +10,7 @@ from typing import Any
 from ..errors import InputError
 from ..model.band_checks import check_bandpass
 from ..model.bandpass import Bandpass, Convention
+from ..model.noise import Smoothed
 from ..model.presets import Preset
 from .files import FilePath, has_extension, is_fits
 from .header import MapInfo
@@ -17,6 +18,7 @@ from .instrument import read_bandpass, read_beam
 from .sources import check_keys
 
 _WMAP_SMOOTHING = 60.0  # arcmin
+_LEAST_SMOOTHING = 1.5  # times an instrument's beam: published figures for one beam differ by far less
 
 
 def is_smoothed_wmap(path: FilePath) -> bool:
@@ -43,6 +45,17 @@ def beam_is_known(path: FilePath, info: MapInfo, preset: Preset | None) -> bool:
     if info.fwhm is not None:
         return not math.isnan(info.fwhm)
     return preset is not None and (is_smoothed_wmap(path) or not preset.name.startswith("wmap"))
+
+
+def smoothed_noise(path: FilePath, preset: Preset | None, fwhm: float | None) -> Smoothed | None:
+    """The noise of an instrument's map whose beam shows that it was smoothed, by the kernel that leads to that beam."""
+    if preset is None:
+        return None
+    if is_smoothed_wmap(path):
+        fwhm = max(fwhm or 0, _WMAP_SMOOTHING)
+    elif fwhm is None or fwhm < _LEAST_SMOOTHING * preset.fwhm:
+        return None
+    return Smoothed(round(math.sqrt(fwhm**2 - preset.fwhm**2), 1))
 
 
 def band_beam(given: Any, stokes: str, preset: Preset | None) -> Any:

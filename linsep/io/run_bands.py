@@ -11,17 +11,23 @@ from ..errors import InputError
 from ..model.band import Band
 from ..model.band_checks import same_map_error
 from ..model.presets import find_preset
+from .band_grid import lies_on_sphere
 from .bands import read_band
 from .files import FilePath, naming
+from .noise_spectra import knee_settings
 from .rough_noise import with_rough_noise
 from .runfile import RunFile
+from .schema import NOISE_LEVELS
 from .sections import is_word
 from .sources import Source
 
-_MAP_KEYS = ("variance", "rms", "inverse_variance", "hits", "mask", "polarization_mask")
+_MAP_KEYS = ("variance", "rms", "inverse_variance", "ivar", "hits", "mask", "polarization_mask")
+# The keys that name a table, each with the word that may stand in its place.
+_TABLE_KEYS = {"beam": "", "bandpass": "none", "noise_spectrum": "white"}
+_GRID_KEYS = {"flat", "pixel_size", "ignore_wcs"}
 # The keys that say how a file's numbers become a band's `data`.
 _DATA_KEYS = {"frequency", "preset", "stokes", "column", "hdu", "unit", "ordering", "convention", "pixel_size"}
-_DATA_KEYS |= {"ignore_wcs", "bandpass", "bandpass_convention", "mjysr_per_kelvin"}
+_DATA_KEYS |= {"flat", "ignore_wcs", "bandpass", "bandpass_convention", "mjysr_per_kelvin"}
 
 
 def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
@@ -34,6 +40,8 @@ def band_readers(run: RunFile) -> dict[str, Callable[[], Band]]:
                 key: _option(run, key, entry, source)
                 for key, entry in run.band(name).given("map", "simulations").items()
             }
+            if source.info.layout is not None and not options.keys() & _GRID_KEYS and _has_band_on_sphere(run):
+                options["flat"] = False
             if (key := _unknown_level(run, name)) is None:
                 readers[name] = partial(read_band, source.file, name=name, **options)
             else:
@@ -52,6 +60,24 @@ def fitted_noise_settings(run: RunFile, name: str, noise_scale: float) -> dict[s
     if (key := _unknown_level(run, name)) is None:
         return {"noise_scale": noise_scale}
     return {key: (noise_scale / run.band(name).noise_scale) ** 0.5}
+
+
+def fitted_band_settings(run: RunFile, name: str, fitted: Band) -> dict[str, Any]:
+    """The keys that make the run file give the band `name` the noise level, knee and gain of `fitted`."""
+    section = run.band(name)
+    settings: dict[str, Any] = {}
+    if fitted.noise_scale != section.noise_scale or _unknown_level(run, name):
+        settings |= fitted_noise_settings(run, name, float(fitted.noise_scale))
+    if fitted.gain != section.gain:
+        settings["gain"] = float(fitted.gain)
+    knees = [knee_settings(fitted.noise_spectra.get(stokes)) for stokes in ("I", "QU")]
+    if any(knees):
+        given = section.noise_spectrum if isinstance(section.noise_spectrum, list) else [section.noise_spectrum] * 2
+        pair = [
+            entry if isinstance(entry, str) else entry.given() | knee for entry, knee in zip(given, knees, strict=True)
+        ]
+        settings["noise_spectrum"] = pair if fitted.stokes == "IQU" else pair[fitted.stokes == "QU"]
+    return settings
 
 
 def simulation_readers(run: RunFile) -> list[tuple[str, Callable[[], list[np.ndarray]]]]:
@@ -88,13 +114,18 @@ def simulation_readers(run: RunFile) -> list[tuple[str, Callable[[], list[np.nda
 def _unknown_level(run: RunFile, name: str) -> str | None:
     """The key that would state the band's noise level, if nothing does: "sigma0" given hit counts, or else "rms"."""
     section = run.band(name)
-    if section.model_fields_set & {"variance", "rms", "inverse_variance", "sigma0"}:
+    if section.model_fields_set & {*NOISE_LEVELS, "sigma0"}:
         return None
     in_file = band_source(run, name).info.noise
     form = "hits" if section.hits is not None else in_file and in_file[0]
     if form == "hits":
         return None if section.preset and find_preset(section.preset).sigma0 else "sigma0"
     return None if form else "rms"
+
+
+def _has_band_on_sphere(run: RunFile) -> bool:
+    """Then no other band can be a flat patch."""
+    return any(lies_on_sphere(band_source(run, name).info) for name in run.settings.bands)
 
 
 def _read_with_rough_noise(path: FilePath, **options: Any) -> Band:
@@ -131,10 +162,10 @@ def _option(run: RunFile, key: str, entry: Any, own: Source) -> Any:
         return _map(run, entry, own)
     if key == "templates":
         return {label: _map(run, template, own) for label, template in entry.items()}
-    if key == "bandpass" and isinstance(entry, list):
-        return [run.file_options(detector) for detector in entry]
-    if key == "beam" or (key == "bandpass" and not is_word(entry, "none")):
-        return run.file_options(entry)
+    if key in _TABLE_KEYS:
+        if isinstance(entry, list):
+            return [_option(run, key, one, own) for one in entry]
+        return entry if is_word(entry, _TABLE_KEYS[key]) else run.file_options(entry)
     return entry
 
 

@@ -9,8 +9,9 @@ from ..errors import InputError
 from ..model.band import Band
 from ..model.component import Component, Template
 from ..model.lcdm import lcdm
-from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
+from ..model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior, WhitePrior
 from ..model.units import amplitude_per_unit, parse_unit
+from ..operators.car import Car
 from . import schema
 from .alm import read_alm
 from .entries import MapFile, PowerLawSpectrum
@@ -105,18 +106,19 @@ def _prior(section: schema.ComponentSection, spectrum: np.ndarray | None, *, is_
     if spectrum is None:
         if section.prior == "entropy" or options:
             raise InputError(f"{'an entropy prior' if section.prior == 'entropy' else '`theta`'} needs a `spectrum`")
-        return PowerLawPrior(slope=0) if is_white else PowerLawPrior()
+        return WhitePrior() if is_white else PowerLawPrior()
     return (HarmonicPrior if section.prior == "harmonic" else EntropyPrior)(spectrum, **options)
 
 
 def _finest_multipole(bands: Sequence[Band]) -> int:
     """The highest l that any band's grid holds: on a patch, the corner of the Fourier plane."""
-    return max(
-        int(np.sqrt(2) * 10800 / band.pixel_size) + 2
-        if band.pixel_size
-        else 3 * round((band.shape[-1] / 12) ** 0.5) - 1
-        for band in bands
-    )
+    return max(map(_last_multipole, bands))
+
+
+def _last_multipole(band: Band) -> int:
+    if band.pixel_size:
+        return int(np.sqrt(2) * 10800 / band.pixel_size) + 2
+    return Car(band.layout).lmax if band.layout else 3 * round((band.shape[-1] / 12) ** 0.5) - 1
 
 
 def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool, pivot: float | None = None) -> np.ndarray:

@@ -7,7 +7,7 @@ import tomllib
 from collections.abc import Mapping
 from dataclasses import dataclass, field
 from os import PathLike
-from os.path import expanduser, relpath
+from os.path import relpath
 from pathlib import Path
 from typing import Any
 
@@ -45,11 +45,12 @@ class RunFile:
 
     def locate_all(self, pattern: str) -> list[Path]:
         """The files that match a pattern such as "sims/*.fits", with sim9 before sim10."""
-        names = glob.glob(expanduser(pattern), root_dir=self.data_folder) if "\0" not in pattern else []
-        if not names:
+        whole = _inside(Path(glob.escape(str(self.data_folder.absolute()))), pattern)
+        files = list(Path(whole.anchor).glob(str(whole.relative_to(whole.anchor))))
+        if not files:
             raise InputError(f"no file matches {pattern!r}. Paths are relative to the run file.")
-        names.sort(key=lambda name: re.sub(r"\d+", lambda digits: digits[0].zfill(20), name))
-        return [self.locate(name) for name in names]
+        self.inputs.extend(files)
+        return sorted(files, key=lambda file: re.sub(r"\d+", lambda digits: digits[0].zfill(20), str(file)))
 
     def file_options(self, entry: str | Section) -> dict[str, Any]:
         """The options for a reader, from a file's name or its table, with `file` located."""

@@ -10,6 +10,7 @@ from .entries import (
     Convention,
     Map,
     Noise,
+    NoiseSpectra,
     NumberOrMap,
     Numbers,
     Passbands,
@@ -36,12 +37,15 @@ from .sections import (
 )
 from .seds import SEDS, sed_called
 
+NOISE_LEVELS = ("variance", "rms", "inverse_variance", "ivar", "depth")
+"""The keys that state a band's noise with no need for `sigma0`."""
+
 
 class BandSection(Section):
     """The keywords of `linsep.io.bands.read_band`, with `map` for the path."""
 
     heading = "under [bands.NAME] or [every_band]"
-    exclusive = (("variance", "rms", "inverse_variance", "hits"), ("beam", "fwhm"))
+    exclusive = ((*NOISE_LEVELS, "hits"), ("beam", "fwhm"))
 
     map: Text | None = None
     frequency: Positive | None = None
@@ -54,13 +58,18 @@ class BandSection(Section):
     coordinates: Text | None = None
     convention: Convention | None = None
     pixel_size: Angle | None = None
+    flat: bool | None = None
     ignore_wcs: bool = False
     variance: Noise | None = None
     rms: Noise | None = None
     inverse_variance: Noise | None = None
+    ivar: Noise | None = None
     hits: Noise | None = None
     sigma0: Numbers | None = None
+    depth: Numbers | None = None
+    noise_spectrum: NoiseSpectra | None = None
     noise_scale: Positive = 1.0
+    gain: Positive = 1.0
     mask: Map | None = None
     polarization_mask: Map | None = None
     mask_threshold: Positive | None = None
@@ -79,10 +88,10 @@ class BandSection(Section):
     def over(self, defaults: Self) -> Self:
         """This band with the keys it lacks taken from `defaults`. Its own noise or beam displaces theirs."""
         displaced = [key for group in self.exclusive if self.model_fields_set & set(group) for key in group]
-        if self.model_fields_set & {"variance", "rms", "inverse_variance"}:
+        if self.model_fields_set & set(NOISE_LEVELS):
             displaced.append("sigma0")
         elif "sigma0" in self.model_fields_set:
-            displaced += ["variance", "rms", "inverse_variance"]
+            displaced += NOISE_LEVELS
         return self.model_copy(update=defaults.given(*displaced, *self.model_fields_set))
 
 

@@ -66,7 +66,7 @@ class Source:
         Text names a column of this file if there is one so named, and otherwise another file.
         """
         if isinstance(given, str) and self.info.has(given):
-            given = {"hdu": given} if self.info.nside is None else {"column": given}
+            given = {"hdu": given} if self.info.has_extension(given) else {"column": given}
         elif isinstance(given, list | tuple) and given and all(isinstance(name, str) for name in given):
             given = {"column": given}
         elif isinstance(given, str | PathLike):
@@ -74,15 +74,7 @@ class Source:
         if not isinstance(given, Mapping):
             return None
         check_keys(given, type(self))
-        other = type(self)(**given) if "file" in given else replace(replace(self, column=None, unit=None), **given)
-        if other.frame and self.frame and other.frame != self.frame:
-            raise InputError(
-                f"the map is in {self.frame} coordinates but {other.file} is in {other.frame}. "
-                "Rotate one, or set `coordinates` if a header is wrong."
-            )
-        if self.placement and other.placement and self.info.pixel_size:
-            self.placement.check_matches(other.placement, self.info.pixel_size, f"the map and {other.file}")
-        return other
+        return type(self)(**given) if "file" in given else replace(replace(self, column=None, unit=None), **given)
 
 
 def check_keys(options: Mapping[str, Any], reader: Callable[..., Any]) -> None:

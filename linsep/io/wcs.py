@@ -5,13 +5,15 @@ from typing import Any
 
 import numpy as np
 
+from ..errors import InputError
 from ..model.band_checks import Placement
+from ..operators.car_layout import CarLayout
 
 _POINTS = 8  # along each side, at which the pixels are measured
 
 
 def image_geometry(header: Any, shape: tuple[int, ...]) -> dict[str, Any]:
-    """The fields pixel_size, placement and distortion of `MapInfo`, as far as the header settles them."""
+    """The fields pixel_size, placement, distortion and layout of `MapInfo`, as far as the header settles them."""
     from astropy.wcs import WCS
     from astropy.wcs.utils import proj_plane_pixel_scales
 
@@ -25,7 +27,11 @@ def image_geometry(header: Any, shape: tuple[int, ...]) -> dict[str, Any]:
         return {"pixel_size": pixel_size}
     rows, columns = shape[-2:]
     corners = _directions(wcs, np.array([0, columns, 0]), np.array([0, 0, rows]))
-    return {
+    try:
+        on_sphere: dict[str, Any] = {"layout": CarLayout.of(wcs, shape)}
+    except InputError as fault:
+        on_sphere = {"layout_fault": str(fault)}
+    return on_sphere | {
         "pixel_size": pixel_size,
         "placement": Placement(tuple(map(tuple, corners.tolist()))),
         "distortion": _distortion(wcs, rows, columns, pixel_size),
