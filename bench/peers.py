@@ -1,6 +1,6 @@
 """linsep beside other solvers: the same problem, in the same process, to the same true error.
 
-    python -m bench.peers planck 128 --plot docs/error-against-time.png
+    python -m bench.peers --plot docs/error-against-time.png
 
 Each peer stops as soon as its true error is 0.1 σ, which no real solver knows, or at the limits. linsep stops by its
 own rule. The clock includes the set-up and stands still while errors are measured. NIFTy runs if it is installed.
@@ -35,15 +35,20 @@ class Referee:
     """Called with every iterate. It keeps (iteration, seconds, true error), sparsely until the goal is near."""
 
     def __init__(self, exact: ls.Solution, options: argparse.Namespace, stop_at: float) -> None:
-        self.exact, self.options, self.stop_at = exact, options, stop_at
-        self.iteration, self.track, self.zero = 0, [(0, 0.0, np.inf)], time.perf_counter()
+        self.exact = exact
+        self.options = options
+        self.stop_at = stop_at
+        self.iteration = 0
+        self.track = [(0, 0.0, np.inf)]
+        self.zero = time.perf_counter()
 
     @property
     def seconds(self) -> float:
         return time.perf_counter() - self.zero
 
     def __call__(self, x: np.ndarray) -> None:
-        self.iteration, seconds = self.iteration + 1, self.seconds
+        self.iteration += 1
+        seconds = self.seconds
         spent = self.iteration >= self.options.iterations or seconds >= self.options.seconds
         last, _, error = self.track[-1]
         if spent or self.iteration >= last * (1.01 if error < 3 * TOLERANCE else 1.1):
@@ -137,8 +142,8 @@ def plot(tracks: dict[str, list[tuple[int, float, float]]], title: str, path: st
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("case", choices=CASES)
-    parser.add_argument("nside", type=int)
+    parser.add_argument("case", choices=CASES, nargs="?", default="planck")
+    parser.add_argument("nside", type=int, nargs="?", default=256)
     parser.add_argument("--mask", help="a HEALPix mask in place of the simulated one")
     parser.add_argument("--iterations", type=int, default=1000)
     parser.add_argument("--seconds", type=float, default=600)
@@ -147,7 +152,8 @@ def main() -> None:
     warm_up()
     sky = planck_like(options.nside, options.case, mask=None if options.mask is None else read_mask(options.mask))
     exact = ls.Problem(sky.bands, sky.components).solve(tol=1e-3)
-    one_pass, tracks = seconds_per_pass(sky.bands, max(exact.problem.lmax.values())), {}
+    one_pass = seconds_per_pass(sky.bands, max(exact.problem.lmax.values()))
+    tracks = {}
     print(machine(), "", "| Solver | Iterations | Seconds | Passes | True error (σ) |", "|---" * 5 + "|", sep="\n")
     for name, solve in SOLVERS.items():
         if name == "NIFTy" and find_spec("nifty") is None:
@@ -156,7 +162,8 @@ def main() -> None:
         referee = Referee(exact, options, 0 if name == "linsep" else TOLERANCE)
         with suppress(Finished):
             solve(sky, referee)
-        seconds, tracks[name] = referee.seconds, referee.track
+        seconds = referee.seconds
+        tracks[name] = referee.track
         cells = f"{referee.iteration} | {seconds:.2f} | {seconds / one_pass:.0f} | {referee.track[-1][2]:.2g}"
         print(f"| {name} | {cells} |", flush=True)
     if options.plot:

@@ -39,7 +39,7 @@ def run_demo(
         raise InputError(f"the demo's nside must be a power of two, not {nside}.")
     _make_room(terminal, run_file, overwrite)
     with terminal.task(f"Simulating nine Planck-like bands at nside {nside} in {folder}"):
-        sky = _simulate(nside, seed, polarized)
+        sky = simulate(nside, seed, polarized=polarized)
         _write_inputs(sky, folder / "sky", nside, seed)
         with atomic_write(run_file) as stream:
             stream.write(_signed(_run_file_text(sky, nside).encode()))
@@ -69,7 +69,8 @@ def _make_room(terminal: Terminal, run_file: Path, overwrite: bool) -> None:
         terminal.say(f"Your edited run file is kept as {kept}.")
 
 
-def _simulate(nside: int, seed: int, polarized: bool) -> Sky:
+def simulate(nside: int, seed: int, *, polarized: bool) -> Sky:
+    """The Planck-like sky, with brighter foregrounds at low frequencies."""
     model = planck_like(nside, seed=seed, polarized=polarized)
     components = []
     for component in model.components:
