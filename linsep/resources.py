@@ -9,7 +9,6 @@ import numpy as np
 from .errors import InputError
 from .operators.healpix import Healpix
 from .operators.memory import GIB, available_memory, require_memory
-from .operators.patch import Patch
 from .operators.threads import thread_count
 from .posterior import LARGEST_BATCH, Posterior
 from .preconditioners.harmonic.direct import suits_direct
@@ -58,7 +57,7 @@ class Work:
 # Measured on the demo's sky at nside 64 to 256.
 SOLVE = Work("the solve", 1)
 VERDICT = Work("the verdict", 0.35, vectors=2, maps=2)
-LEARNING = Work("the evidence fit", 5, in_step=4, vectors=12)
+LEARNING = Work("the evidence fit", 3, in_step=3, vectors=5)
 LOG_EVIDENCE = Work("ln Z", 10, in_step=8, vectors=6)
 SPECTRA = Work("the estimate of spectra", 30, in_step=LARGEST_BATCH, vectors=6)
 INDEX_FIT = Work("the index fit", 5, vectors=2, maps=60)
@@ -135,7 +134,7 @@ def _special_cases(system: HarmonicSystem) -> int:
     """The bytes that the preconditioner adds for a direct solve, or for templates and the lowest modes if dead."""
     size, observations = system.space.size, system.observations
     if suits_direct(system.uniform):  # the data term, its factor and a temporary; and three copies of a dense Y
-        return 3 * 8 * (size**2 + max(y.shape[0] * y.shape[1] for y in system.samplers))
+        return 3 * 8 * (size**2 + max(y.shape[0] * y.shape[1] for y in system.syntheses))
     scalar = [field.kind == "T" for field in system.fields]
     dead = sum(
         system.modes.multiplicity[degree] * np.count_nonzero(~live[scalar])
@@ -149,7 +148,7 @@ def _seconds_per_band(system: System, band: int) -> float:
     """A synthesis and its adjoint: an FFT's work for each pixel, and on the sphere lmax² for each ring."""
     observation = system.observations[band]
     pixels, per_pixel, per_term = observation.noise.domain.whole_size, *_machine_rates(thread_count())
-    if isinstance(observation.geometry, Patch):
+    if observation.geometry.is_flat:
         return pixels * per_pixel
     lmax = system.band_lmax[band] if isinstance(system, HarmonicSystem) else observation.geometry.lmax
     spin_weight = {"I": 1, "QU": 4, "IQU": 5}[observation.stokes]

@@ -137,8 +137,7 @@ def _write_fitted(job: Job, results: Results, fit: EvidenceFit, wanted: dict[str
             table["spectrum"] = file
         else:
             table["theta" if prior.is_gaussian else "alpha"] = float(prior.weight)
-    for name in fit.noise_scale:
-        scale = float(fit.bands[fit.problem.band_index(name)].noise_scale)
-        settings["bands"][name] |= assemble.fitted_noise_settings(job.run, name, scale)
+    for name, band in zip(job.settings.bands, fit.bands, strict=True):
+        settings["bands"][name] |= assemble.fitted_band_settings(job.run, name, band)
     text = f"# The run file, with the values that `linsep {results.command}` fitted.\n{tomli_w.dumps(settings)}"
     results.folder.stage(FITTED).write_text(text, encoding="utf-8")

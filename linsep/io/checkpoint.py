@@ -2,10 +2,11 @@
 
 import time
 import zipfile
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass
 from os import PathLike
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
@@ -60,42 +61,59 @@ class Checkpoint:
             raise InputError(f"the checkpoint's folder, {self.path.parent}, does not exist")
 
     def load(self) -> SavedState | None:
-        """The saved state, or None if there is no file."""
+        """The saved state of a solve, or None if there is no file."""
         ranks = self.space.ranks
-        if not ranks.collect(self.path.exists())[0]:
+        if not self._exists():
             return None
         with ranks.together():
-            whole, *rest = self._read() if ranks.rank == 0 else (None,)
+            whole, *rest = self._read_state() if ranks.rank == 0 else (None,)
         state = SavedState(self.space.zeros(), *ranks.broadcast(rest))
         self.space.scatter(whole, state.x)
         return state
 
-    def _read(self) -> tuple[np.ndarray, np.ndarray, float, float]:
+    def read_arrays(self) -> dict[str, np.ndarray] | None:
+        """All that `write_arrays` saved, whole and on every rank, or None if there is no file."""
+        ranks = self.space.ranks
+        if not self._exists():
+            return None
+        with ranks.together():
+            arrays = self._read() if ranks.rank == 0 else None
+        return ranks.broadcast(arrays)
+
+    def _exists(self) -> bool:
+        return bool(self.space.ranks.collect(self.path.exists())[0])
+
+    def _read(self) -> dict[str, np.ndarray]:
         try:
             with self.path.open("rb") as stream, np.lib.npyio.NpzFile(stream) as stored:
                 self._check(stored)
-                x = stored["x"]
-                history = stored["history"]
-                lowest, best_reduction = stored["spectrum"]
+                return dict(stored)
         except InputError:
             raise
         except (zipfile.BadZipFile, EOFError, KeyError, ValueError, NotImplementedError, OSError) as cause:
-            raise self._refusal(f"is damaged or is no checkpoint ({cause})") from None
-        if x.shape != (self.space.whole_size,) or not np.isfinite(x).all():
-            raise self._refusal("is damaged")
-        return x, history, float(lowest), float(best_reduction)
+            raise self.refusal(f"is damaged or is no checkpoint ({cause})") from None
+
+    def _read_state(self) -> tuple[np.ndarray, np.ndarray, float, float]:
+        stored = self._read()
+        if not stored.keys() >= {"x", "history", "spectrum"}:
+            raise self.refusal("is not that of a solve")
+        x = stored["x"]
+        if x.shape != (self.space.whole_size,) or not np.isfinite(x).all() or stored["spectrum"].shape != (2,):
+            raise self.refusal("is damaged")
+        lowest, best_reduction = stored["spectrum"].tolist()
+        return x, stored["history"], lowest, best_reduction
 
     def _check(self, stored: np.lib.npyio.NpzFile) -> None:
         if (version := int(stored["format_version"])) != FORMAT_VERSION:
-            raise self._refusal(f"has format version {version}, and this linsep reads version {FORMAT_VERSION}")
+            raise self.refusal(f"has format version {version}, and this linsep reads version {FORMAT_VERSION}")
         theirs = stored["fingerprint"]
         values, scales = self.fingerprint.T
         if str(stored["layout"]) != self.layout or theirs.shape != values.shape:
-            raise self._refusal("was made from other inputs: its components, lmax or grids differ")
+            raise self.refusal("was made from other inputs: its components, lmax or grids differ")
         if not np.all(np.abs(theirs - values) <= FINGERPRINT_TOLERANCE * scales):
-            raise self._refusal("was made from other inputs: the maps, noise, masks, beams, SEDs or priors differ")
+            raise self.refusal("was made from other inputs: the maps, noise, masks, beams, SEDs or priors differ")
 
-    def _refusal(self, cause: str) -> InputError:
+    def refusal(self, cause: str) -> InputError:
         return InputError(f"the checkpoint {self.path} {cause}; delete it to start afresh, or name another file")
 
     def save_if_due(self, state: Callable[[], SavedState]) -> None:
@@ -104,19 +122,16 @@ class Checkpoint:
 
     def save(self, state: SavedState) -> None:
         x = self.space.gather(state.x, root=0)
+        self.write_arrays({"x": x, "history": state.history, "spectrum": [state.lowest, state.best_reduction]})
+
+    def write_arrays(self, arrays: Mapping[str, Any]) -> None:
+        """Replace the file by one with the first rank's `arrays`."""
+        identity = {"format_version": FORMAT_VERSION, "layout": self.layout, "fingerprint": self.fingerprint[:, 0]}
         failure = None
         if self.space.ranks.rank == 0 and self.peers.rank == 0:
             try:
                 with atomic_write(self.path) as stream:
-                    np.savez(
-                        stream,
-                        format_version=FORMAT_VERSION,
-                        layout=self.layout,
-                        fingerprint=self.fingerprint[:, 0],
-                        x=x,
-                        history=state.history,
-                        spectrum=[state.lowest, state.best_reduction],
-                    )
+                    np.savez(stream, **identity, **arrays)
             except OSError as cause:
                 failure = (cause.errno, cause.strerror or str(cause))
         if failure := self.space.ranks.collect(failure)[0]:
