@@ -114,3 +114,18 @@ def test_a_cheap_matrix_saves_work_and_never_changes_the_answer(inaccuracy, kept
         result.iterations
         <= (1.05 if kept else 1.4) * ls.ConjugateGradient(matrix, expected_lowest=1).solve(rhs, 1e-3).iterations
     )
+
+
+@pytest.mark.parametrize("diagonal", [[1.0, -1.0] * 5, [1.0] * 9 + [0.0]])
+def test_a_preconditioner_that_hides_the_residual_is_refused(diagonal):
+    with pytest.raises(ls.ConvergenceError, match="preconditioner is not positive"):
+        ls.cg(np.diag(np.arange(1.0, 11)), np.ones(10), 1e-8, preconditioner=np.diag(diagonal))
+
+
+def test_solves_in_step_give_what_they_give_alone():
+    rng = np.random.default_rng(5)
+    solver = ls.ConjugateGradient(spd(SPECTRA["even"], rng))
+    rhs = [scale * rng.normal(size=150) for scale in (1e4, 0, 1, 1e-2)]
+    starts = [None, None, rng.normal(size=150), None]
+    for b, start, result in zip(rhs, starts, solver.solve_many(rhs, starts=starts), strict=True):
+        np.testing.assert_array_equal(result.x, solver.solve(b, start=start).x)
