@@ -3,7 +3,12 @@
 import re
 from pathlib import Path
 
+import numpy as np
 import pytest
+import scipy.stats
+from dense import degrees, synthesis
+
+import linsep as ls
 
 ROOT = Path(__file__).resolve().parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
@@ -22,21 +27,42 @@ def test_links(page):
         assert not anchor or anchor in anchors(target), f"{file}#{anchor}"
 
 
-@pytest.mark.parametrize(
-    "name",
-    [
-        "solving",
-        "templates",
-        "polarisation",
-        "operators",
-        "laplacian-prior",
-        "varying-spectra",
-        "maximum-entropy",
-        "evidence",
-    ],
-)
-def test_examples(name):
-    text, variables = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8"), {}
+RUNNABLE = [
+    "solving",
+    "pipelines",
+    "templates",
+    "polarisation",
+    "operators",
+    "laplacian-prior",
+    "varying-spectra",
+    "maximum-entropy",
+    "evidence",
+]
+
+
+def run_examples(name, first=None):
+    text, variables = (ROOT / "docs" / f"{name}.md").read_text(encoding="utf-8"), {"__name__": __name__}
     for block in re.findall(r"```python\n(.*?)```", text, re.DOTALL):
         exec(block, variables)
-    assert variables.get("solution", variables.get("result")).converged
+        if first in variables:
+            break
+    return variables
+
+
+@pytest.mark.parametrize("name", RUNNABLE)
+def test_examples(name):
+    variables = run_examples(name)
+    assert variables.get("solution", variables.get("result")).error <= 0.1
+
+
+def test_the_gibbs_recipe_samples_the_known_posterior():
+    """With white noise on the whole sky, C_l + N_l follows an inverse χ² distribution about the power of the data."""
+    gibbs, rng, lmax = run_examples("pipelines", "gibbs")["gibbs"], np.random.default_rng(1), 6
+    ell, basis = degrees(lmax), synthesis(4, lmax)
+    data = basis @ (3 * rng.normal(size=ell.size) * (ell > 1)) + rng.normal(size=192)
+    power = np.bincount(ell, np.linalg.lstsq(basis, data)[0] ** 2)
+    start = ls.Component("sky", [1.0], ls.HarmonicPrior(1.0 * (np.arange(lmax + 1) > 1)))
+    problem = ls.Problem(ls.Band(frequency=100.0, data=data, variance=1.0), start)
+    chain = np.array(list(gibbs(problem, "sky", 120, rng)))[5:, 2:]
+    shares = scipy.stats.chi2.cdf(power[2:] / (chain + 4 * np.pi / 192), 2 * np.arange(2, lmax + 1) - 1)
+    assert scipy.stats.kstest(shares.ravel(), "uniform").pvalue > 0.01
