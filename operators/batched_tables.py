@@ -130,11 +130,11 @@ class GridTables:
         table = Recurrence(
             orders=orders,
             starts=starts,
-            steps=np.empty((starts[-1], 2)),
+            steps=np.zeros((starts[-1] + 1, 2)),
             factors=np.empty((starts[-1], 3), np.float32),
             squares=(self._cosine**2).reshape(self.blocks, ROW, LANES),
             first=np.empty((len(orders), self.blocks), np.int64),
-            seeds=aligned_empty((len(orders), self.blocks, 2, ROW, LANES), np.float64),
+            seeds=aligned_empty((self.blocks, len(orders), 2, ROW, LANES), np.float64),
         )
         log2_sine = np.log2(np.maximum(self._sine, 1e-100)).reshape(self.blocks, BLOCK)
         if len(orders):

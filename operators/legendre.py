@@ -25,11 +25,11 @@ class Recurrence(NamedTuple):
     """For this rank's `orders`, up to some lmax. The steps of all orders lie end to end, from `starts` on.
 
     Attributes:
-        steps: (step, 2): A and B.
+        steps: (step, 2): A and B, with a spare step at the end.
         factors: (step, 3): s ε_l+1, s ε_l+2 and s.
         squares: (block, register, lane): cos²θ.
         first: (order, block): the step at which the block's values begin to matter.
-        seeds: (order, block, 2, register, lane): P at that step and the one before.
+        seeds: (block, order, 2, register, lane): P at that step and the one before.
     """
 
     orders: np.ndarray
@@ -59,7 +59,7 @@ def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray
     rows = np.empty((table.starts[1], 5))
     state = np.empty((6, BLOCK))
     squares = table.squares.reshape(-1, BLOCK)
-    seeds = table.seeds.reshape(len(table.orders), -1, 2 * BLOCK)
+    seeds = table.seeds.reshape(-1, len(table.orders), 2 * BLOCK)
     for order in range(thread, len(table.orders), threads):
         m = table.orders[order]
         start = table.starts[order]
@@ -75,7 +75,7 @@ def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray
             first = count
             if not hopeless:
                 first = _climb(
-                    rows, count, m, log2_first[m], log2_sine[block], squares[block], state, seeds[order, block]
+                    rows, count, m, log2_first[m], log2_sine[block], squares[block], state, seeds[block, order]
                 )
             table.first[order, block] = first
             hopeless = first >= count
@@ -193,6 +193,7 @@ def legendre_sums(
     steps, values, term_starts, lmax, tops = table.steps, terms.values, terms.starts, terms.lmax, terms.tops
     maps = len(lmax)
     counts = np.empty(maps, np.int64)
+    state = np.empty((2, ROW, LANES))  # P and the one before, between tiles
     for order in range(thread, leg.shape[2], threads):
         m = table.orders[order]
         for place in range(leg.shape[1]):
@@ -203,16 +204,24 @@ def legendre_sums(
                 longest = max(longest, counts[i])
             if longest == 0:
                 continue
-            squares = load_row(table.squares, (block,))
-            current = load_row(table.seeds, (order, block, 0))
-            before = load_row(table.seeds, (order, block, 1))
+            store(state, (0,), load_row(table.seeds, (block, order, 0)))
+            store(state, (1,), load_row(table.seeds, (block, order, 1)))
             first = table.first[order, block]
             for start in range(first, max(longest, first + 1), TILE):
                 origin = table.starts[order] + start
-                for k in range(min(TILE, longest - start)):
+                squares, current, before = (
+                    load_row(table.squares, (block,)),
+                    load_row(state, (0,)),
+                    load_row(state, (1,)),
+                )
+                for k in range(0, min(TILE, longest - start), 2):  # two steps leave each value in its own register
+                    step, following = np.uint64(origin + k), np.uint64(origin + k + 1)
                     store(tile, (k,), current + BIAS)
-                    step = np.uint64(origin + k)
-                    current, before = (squares * steps[step, 0] + steps[step, 1]) * current - before, current
+                    before = (squares * steps[step, 0] + steps[step, 1]) * current - before
+                    store(tile, (k + 1,), before + BIAS)
+                    current = (squares * steps[following, 0] + steps[following, 1]) * before - current
+                store(state, (0,), current)
+                store(state, (1,), before)
                 for i in range(maps):
                     length = min(TILE, counts[i] - start)
                     is_new = start == first and not adjoint
