@@ -40,16 +40,16 @@ def geometries(bands: Sequence[Band], ranks: Ranks, padding: int) -> list[Geomet
 
 def band_sphere(band: Band, ranks: Ranks = ALONE, sky: str | None = None) -> Sphere:
     """The grid of a band that is no flat patch, for modes in the coordinates `sky`."""
-    if _layout(band) is not None:
-        return Car(_layout(band), ranks, sky)
+    if band.layout is not None:
+        return Car(band.layout, ranks, sky)
     return Healpix(_nside(band), ranks, Frame(band.coordinates, sky))
 
 
 def on_one_grid(band: Band, other: Band, sky: str | None) -> bool:
     """Whether the two have the same pixels, if one that names no coordinates lies in those of the `sky`."""
-    if _layout(band) is not None and _layout(other) is not None:
-        return _layout(band).matches(_layout(other))
-    if _layout(band) is not None or _layout(other) is not None:
+    if band.layout is not None and other.layout is not None:
+        return band.layout.matches(other.layout)
+    if band.layout is not None or other.layout is not None:
         return False
     return band.shape[-1:] == other.shape[-1:] and (band.coordinates or sky) == (other.coordinates or sky)
 
@@ -62,7 +62,7 @@ def sky_coordinates(bands: Sequence[Band]) -> str | None:
     stated = [band for band in bands if band.coordinates is not None]
     if not stated:
         return None
-    healpix = [band for band in stated if _layout(band) is None]
+    healpix = [band for band in stated if band.layout is None]
     if healpix:
         return max(healpix, key=lambda band: band.shape[-1]).coordinates
     return min(stated, key=lambda band: band_sphere(band).pixel_area).coordinates
@@ -145,7 +145,7 @@ def _check_alike(bands: Sequence[Band]) -> None:
             )
         if not band.stokes or 0 in band.shape:
             raise band.error("the map is empty")
-        if band.nest and (band.pixel_size is not None or _layout(band) is not None):
+        if band.nest and (band.pixel_size is not None or band.layout is not None):
             raise band.error("`nest` has no meaning for a flat patch or a CAR map")
         if band.pixel_size is None or first.pixel_size is None:
             continue
@@ -162,18 +162,14 @@ def _check_coordinates(bands: Sequence[Band]) -> None:
     stated = {band.coordinates: band.label for band in bands if band.coordinates is not None}
     unstated = [band for band in bands if band.coordinates is None]
     listing = ", ".join(f"{label!r} in {system}" for system, label in stated.items())
-    if len(stated) > 1:
-        raise InputError(f"the bands are in different coordinate systems ({listing}); reproject them into one first")
+    if len(stated) > 1 and bands[0].pixel_size is not None:
+        raise InputError(f"the patches are in different coordinate systems ({listing}); reproject them into one first")
     if len(stated) > 1 and unstated:
         raise unstated[0].error(f"the other bands are in different coordinate systems ({listing}); give `coordinates`")
-    if unstated and all(_layout(band) is not None for band in bands if band.coordinates is not None) and stated:
+    if unstated and all(band.layout is not None for band in bands if band.coordinates is not None) and stated:
         log.warning(
             "band %r names no coordinates, so it is taken to lie as the CAR maps do (%s). Planck's and WMAP's maps "
             'need coordinates="G"',
             unstated[0].label,
             listing,
         )
-
-
-def _layout(band: Band) -> Any:
-    return getattr(band, "layout", None)

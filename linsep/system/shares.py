@@ -43,7 +43,7 @@ class MapShare:
 
 def own_pixels(band: Band, grid: Geometry, values: Any, what: str) -> np.ndarray:
     """This rank's pixels of whole maps that are held as the band's data are. It may be a view."""
-    if getattr(band, "layout", None) is not None and getattr(values, "wcs", None) is not None:
+    if band.layout is not None and getattr(values, "wcs", None) is not None:
         try:
             is_alike = CarLayout.of(values.wcs, values.shape).matches(band.layout)
         except InputError:
@@ -73,7 +73,7 @@ def shared_among(ranks: Ranks, band: Band) -> Band:
 
 def fit_for(ranks: Ranks, band: Band) -> Band:
     """A band that `ranks` can read without help from others. Whole maps stay as they are."""
-    given = (*(getattr(band, name, None) for name in MAP_FIELDS), *band.templates.values())
+    given = (*(getattr(band, name) for name in MAP_FIELDS), *band.templates.values())
     is_foreign = any(isinstance(values, MapShare) and values.grid.ranks is not ranks for values in given)
     return shared_among(ranks, band) if is_foreign else band
 
@@ -149,7 +149,7 @@ def _scattered(band: Band | None, ranks: Ranks, root: int) -> Band:
 
 
 def _with_maps(band: Band, change: Callable[[Any, str], Any]) -> Band:
-    given = {name: getattr(band, name, None) for name in MAP_FIELDS}
+    given = {name: getattr(band, name) for name in MAP_FIELDS}
     changed = {name: change(values, name) for name, values in given.items() if values is not None}
     templates = {name: change(values, f"template {name!r}") for name, values in band.templates.items()}
     return replace(band, templates=templates, **changed)
