@@ -8,10 +8,13 @@ from typing import Any, overload
 import numpy as np
 
 from .errors import last_as
+from .model.quantities import in_unit
+from .operators.geometry import Geometry
 from .resume import SavedDraws
 from .solution import Solution
 from .solvers.cg import CGResult, Progress
 from .system.arrays import UNSEEN
+from .system.grids import requested_grid
 
 
 class Draws(Sequence[Solution]):
@@ -102,10 +105,12 @@ class Draws(Sequence[Solution]):
     def error_maps(
         self,
         names: Sequence[str] | None = None,
-        nside: int | None = None,
+        nside: int | Geometry | None = None,
         fwhm: float | None = None,
         each: Callable[[int, Solution], None] | None = None,
         *,
+        grid: Any = None,
+        coordinates: str | None = None,
         pixel_window: bool = False,
         root: int | None = None,
     ) -> dict[str, np.ndarray]:
@@ -114,6 +119,9 @@ class Draws(Sequence[Solution]):
         `each(index, draw)` is called with every draw on the way, on every rank. The keywords are `Solution.map`'s.
         """
         unknowns = self.mean.unknowns
+        if grid is not None or coordinates is not None:
+            nside = requested_grid(unknowns.geometry, nside, grid, coordinates)
+        fwhm = in_unit(fwhm, "arcmin", "`fwhm`")
         groups = self._posterior.groups
         names = list(self.mean.alm) if names is None else [names] if isinstance(names, str) else names
         unknowns.fields_of(names)

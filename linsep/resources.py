@@ -3,10 +3,12 @@
 import time
 from dataclasses import dataclass, replace
 from functools import cache
+from operator import itemgetter
 
 import numpy as np
 
 from .errors import InputError
+from .operators.batches import BATCH_BYTES
 from .operators.healpix import Healpix
 from .operators.memory import GIB, available_memory, require_memory
 from .operators.threads import thread_count
@@ -17,9 +19,12 @@ from .system import HarmonicSystem, System
 # Measured on the benchmark problems.
 VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
-BYTES_PER_PIXEL, BYTES_PER_CHANNEL_PIXEL = 16, 12  # the preconditioner's maps: the masks', and each channel's
+TABLE_BYTES = 10  # of a single-precision transform, per order m and per degree or ring
+BYTES_PER_PIXEL = 16  # of the preconditioner's maps of the masks
+BYTES_PER_CHANNEL_PIXEL = 12  # and of those of each channel
 BYTES_PER_HIDDEN_PIXEL_UNKNOWN = 500
-ITERATIONS_MASKED, ITERATIONS_FULL_SKY = 35, 8
+ITERATIONS_MASKED = 30
+ITERATIONS_FULL_SKY = 8
 PRECONDITIONER_SHARE = 0.6  # of the time of K
 
 
@@ -90,49 +95,64 @@ def work_called(name: str, count: int = 1) -> Work:
 
 def estimate(posterior: Posterior, work: Work = SOLVE) -> Resources:
     system = posterior.system
-    iterations = ITERATIONS_MASKED if _hidden_share(system) > 0 else ITERATIONS_FULL_SKY
+    iterations = ITERATIONS_MASKED if _hidden_share(system) > 1e-9 else ITERATIONS_FULL_SKY
     per_pass = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
     sharing = system.space.ranks.size * min(posterior.groups.across.size, work.in_step)
     seconds = work.solves * iterations * (1 + PRECONDITIONER_SHARE) * per_pass / sharing
-    return Resources(_memory_of(posterior, work), available_memory(), seconds)
+    return Resources(_memory(posterior, work), available_memory(), seconds)
 
 
 def require_room(posterior: Posterior, work: Work, limit: float | None) -> None:
     """Refuse `work` that would not fit. `limit` is in bytes per rank, and by default is the memory that is free."""
     if not (posterior.is_set_up and work is SOLVE):
         remedy = "lower nside or lmax, spread it over more nodes with MPI, or raise `memory_limit` to try anyway"
-        require_memory(_memory_of(posterior, work), work.subject, remedy, posterior.system.space.ranks, limit)
+        require_memory(_memory(posterior, work), work.subject, remedy, posterior.system.space.ranks, limit)
 
 
-def _memory_of(posterior: Posterior, work: Work) -> int:
+def _memory(posterior: Posterior, work: Work) -> int:
     system = posterior.system
-    further_solves = min(work.in_step, posterior.batch_size) - 1
-    vectors = (work.vectors + further_solves * SOLVER_VECTORS) * system.space.size
-    vectors += further_solves * system.band_space.size
-    return _memory(system) + int(8 * (vectors + work.maps * system.geometry.pixels.size))
+    in_step = min(work.in_step, posterior.batch_size)
+    vectors = (work.vectors + in_step * SOLVER_VECTORS) * system.space.size + in_step * system.band_space.size
+    maps = work.maps * system.geometry.pixels.size
+    return int(8 * (vectors + maps) + _transforms(system, in_step) + _preconditioner(system))
 
 
 def _hidden_share(system: System) -> float:
-    return max(1 - o.noise.count / (o.noise.domain.whole_size - len(o.template_names)) for o in system.observations)
+    """Of the band that sees least."""
+    return max(1 - o.sky_fraction for o in system.observations)
 
 
-def _memory(system: System) -> int:
-    hidden = _hidden_share(system) * system.geometry.pixels.size
-    # A transform holds its maps, and Legendre coefficients of about twice the size of I, or of Q and U.
-    transform = max((len(o.stokes) + 2 * min(len(o.stokes), 2)) * o.geometry.pixels.size for o in system.observations)
-    vectors = 8 * (SOLVER_VECTORS * system.space.size + system.band_space.size + transform)
-    if isinstance(system, HarmonicSystem):
-        vectors += _special_cases(system)
-        # A channel's grid has about four pixels per mode, and at most as many as the finest band. E and B share one.
-        sizes = [part.size for part, field in zip(system.space.parts, system.fields, strict=True) if field.kind != "B"]
-        channels = sum(min(4 * size, system.geometry.pixels.size) for size in sizes)
-        return int(vectors + BYTES_PER_PIXEL * system.geometry.pixels.size + BYTES_PER_CHANNEL_PIXEL * channels)
-    return int(vectors + (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields))
+def _transforms(system: System, in_step: int) -> float:
+    """The bytes of the transforms' tables and temporaries."""
+    observations = system.observations
+    # An exact one holds its maps, and Legendre coefficients of about twice the size of I, or of Q and U.
+    exact = 8 * max((len(o.stokes) + 2 * min(len(o.stokes), 2)) * o.geometry.pixels.size for o in observations)
+    if system.geometry.is_flat or not isinstance(system, HarmonicSystem):
+        return exact
+    batch = min(4 * in_step * sum(o.noise.domain.size for o in observations), BATCH_BYTES)
+    reach = dict(sorted(zip((o.geometry for o in observations), system.band_lmax, strict=True), key=itemgetter(1)))
+    tables = sum(TABLE_BYTES * lmax * (lmax + grid.lmax) for grid, lmax in reach.items())
+    return exact + batch + tables / system.space.ranks.size
+
+
+def _preconditioner(system: System) -> float:
+    """Its bytes. On the sphere its maps cover the whole sky, however little of it the bands hold."""
+    if not isinstance(system, HarmonicSystem):
+        hidden = _hidden_share(system) * system.geometry.pixels.size
+        return (8 * system.space.size + BYTES_PER_HIDDEN_PIXEL_UNKNOWN * hidden) * len(system.fields)
+    lmax = max(field.lmax for field in system.fields)
+    pixels = system.geometry.whole_sky(lmax).pixels.size
+    stand_ins = sum(len(o.stokes) for o in system.observations if o.geometry.whole_sky(lmax) is not o.geometry)
+    # A channel's grid has about four pixels per mode, and at most as many as the finest band. E and B share one.
+    sizes = [part.size for part, field in zip(system.space.parts, system.fields, strict=True) if field.kind != "B"]
+    channels = sum(min(4 * size, pixels) for size in sizes)
+    return (BYTES_PER_PIXEL + 4 * stand_ins) * pixels + BYTES_PER_CHANNEL_PIXEL * channels + _special_cases(system)
 
 
 def _special_cases(system: HarmonicSystem) -> int:
     """The bytes that the preconditioner adds for a direct solve, or for templates and the lowest modes if dead."""
-    size, observations = system.space.size, system.observations
+    size = system.space.size
+    observations = system.observations
     if suits_direct(system.uniform):  # the data term, its factor and a temporary; and three copies of a dense Y
         return 3 * 8 * (size**2 + max(y.shape[0] * y.shape[1] for y in system.syntheses))
     scalar = [field.kind == "T" for field in system.fields]
@@ -147,7 +167,8 @@ def _special_cases(system: HarmonicSystem) -> int:
 def _seconds_per_band(system: System, band: int) -> float:
     """A synthesis and its adjoint: an FFT's work for each pixel, and on the sphere lmax² for each ring."""
     observation = system.observations[band]
-    pixels, per_pixel, per_term = observation.noise.domain.whole_size, *_machine_rates(thread_count())
+    pixels = observation.noise.domain.whole_size
+    per_pixel, per_term = _machine_rates(thread_count())
     if observation.geometry.is_flat:
         return pixels * per_pixel
     lmax = system.band_lmax[band] if isinstance(system, HarmonicSystem) else observation.geometry.lmax
@@ -158,10 +179,12 @@ def _seconds_per_band(system: System, band: int) -> float:
 @cache
 def _machine_rates(threads: int) -> tuple[float, float]:
     """Seconds per pixel and per Legendre term, from two small transforms that take a fraction of a second."""
-    grid, seconds = Healpix(128), []
+    grid = Healpix(128)
+    seconds = []
     for lmax in (16, 1024):
         transform = grid.synthesis(lmax)
-        x, laps = np.ones(transform.domain.size), []
+        x = np.ones(transform.domain.size)
+        laps = []
         for _ in range(3):
             began = time.perf_counter()
             transform.apply_adjoint(transform.apply(x))

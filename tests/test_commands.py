@@ -6,6 +6,7 @@ import re
 import subprocess
 import sys
 import tomllib
+from dataclasses import replace
 from html import escape
 from pathlib import Path
 
@@ -18,7 +19,9 @@ from runs import LMAX, RMS, contents, dust_sed, linsep, patch_run, save, skip_fi
 
 import linsep as ls
 from linsep.cli.terminal import Task
+from linsep.operators.car_layout import CarLayout
 from linsep.operators.pixel_window import pixel_window
+from linsep.simulate import draw_sky
 
 EXACT = {"solve": {"tol": 1e-5}, "output": {"precision": "double"}}
 
@@ -383,3 +386,26 @@ def test_batch_separates_each_simulation_as_the_library_does(tmp_path, no_figure
     np.testing.assert_allclose(hp.read_alm(folder / "cmb_sim-0001-alm.fits"), expected.alm["cmb"] / 2, atol=1e-3)
     assert [row["label"] for row in summary(folder)["batch"]] == ["low_a", "low_b"]
     assert not list(folder.glob("dust_sim*"))
+
+
+def test_car_and_healpix_bands_each_keep_their_grid(tmp_path):
+    sky, settings = sphere_run(tmp_path)
+    layout = CarLayout((12, 30), 8.0, 5.0, 25.0, -72, "G")
+    blank = replace(sky.bands[1], name="ground", data=np.zeros(layout.shape), mask=None, wcs=layout.wcs())
+    bands = draw_sky([*sky.bands, blank], sky.components, seed=1).bands
+    fits.writeto(tmp_path / "car.fits", bands[-1].data, fits.Header(layout.cards() | {"BUNIT": "uK_CMB"}))
+    for band in bands[:-1]:
+        hp.write_map(tmp_path / f"{band.name}.fits", band.data, column_units="uK_CMB", coord="G", overwrite=True)
+        settings["bands"][band.name] |= {"frequency": band.frequency, "mask": "mask.fits"}
+    del settings["every_band"]["mask"]
+    settings["bands"]["ground"] = {"map": "car.fits", "frequency": 143.0}
+    assert "The model fits." in linsep("sample", save(tmp_path, settings | EXACT), "-n", 2, "-o", tmp_path / "car")
+    expected = ls.Problem(bands, sky.components).solve(tol=1e-5)
+    image, header = fits.getdata(tmp_path / "car" / "cmb_map.fits", header=True)
+    np.testing.assert_allclose(image, expected.map("cmb"), atol=1e-3)
+    assert CarLayout.of(WCS(header), image.shape).matches(layout)
+    assert fits.getdata(tmp_path / "car" / "ground_residual.fits").shape == layout.shape
+    assert hp.read_map(tmp_path / "car" / "low_residual.fits").size == 768
+    settings["output"] = {"nside": 8, "precision": "double"}
+    linsep("solve", save(tmp_path, settings | {"solve": {"tol": 1e-5}}), "-o", tmp_path / "healpix")
+    np.testing.assert_allclose(hp.read_map(tmp_path / "healpix" / "cmb_map.fits"), expected.map("cmb", 8), atol=1e-3)

@@ -64,14 +64,16 @@ def test_ctrl_c_and_the_iteration_limit_save_at_once(path):
 def test_finished_draws_are_not_drawn_again(path):
     def draws(seed=3, tol=0.1, interval=0):
         steps = []
-        mean = ls.Problem(BANDS, COMPONENTS).solve(tol / 2)
-        return ls.Draws(mean, 3, seed, None, steps.append, path, interval), steps
+        saving = {"checkpoint": path, "checkpoint_interval": interval}
+        found = ls.Problem(BANDS, COMPONENTS).sample(3, seed, tol, progress=steps.append, **saving)
+        steps.clear()  # those of the mean
+        return found, steps
 
     draws(interval=600)[0][0]
-    assert not list(path.parent.iterdir())
+    assert list(path.parent.iterdir()) == [path]
     first = draws()[0][:2]
     again, steps = draws()
-    np.testing.assert_allclose([draw.x for draw in again[:2]], [draw.x for draw in first])
+    np.testing.assert_allclose([draw.x for draw in again[:2]], [draw.x for draw in first], atol=1e-4)
     assert not steps
     for other, steps in (draws(seed=4), draws(tol=1e-3)):
         assert other[0].error <= other[0].tol

@@ -7,12 +7,12 @@ import pytest
 from faulty_skies import faulty_sky
 
 import linsep as ls
-from linsep.inference.verdict import judge
+from linsep.model.noise import Knee, Smoothed
+from linsep.system.residuals import band_fits
 
 
 def verdict_on(bands, components):
-    solution = ls.Problem(bands, components).solve()
-    return judge(solution.posterior, solution.x)
+    return ls.Problem(bands, components).solve().verdict
 
 
 @pytest.mark.parametrize(
@@ -38,13 +38,23 @@ def test_the_cause_is_named(fault, level, cause, words):
     assert words in verdict.detail
 
 
+@pytest.mark.parametrize("fault", ["smoothed noise", "1/f in every band"])
+def test_correlated_noise_that_is_stated_fits(fault):
+    bands, components = faulty_sky(fault)
+    spectrum = Smoothed(bands[0].fwhm) if fault == "smoothed noise" else Knee(16, -2)
+    solution = ls.Problem([replace(band, noise_spectrum=spectrum) for band in bands], components).solve()
+    assert solution.verdict.level == "good"
+    expected = band_fits(solution.system, solution.x)[0].chi_squared
+    assert solution.verdict.bands["30"].chi_squared == pytest.approx(expected)
+
+
 def test_the_expected_chi_squared_is_that_of_the_dense_posterior():
     bands, components = faulty_sky(None, nside=8)
     solution = ls.Problem([replace(band, offsets=True) for band in bands[2:]], components).solve()
     system = solution.system
     response, weight = system.response.dense(), system.noise_inverse.dense()
     leverage = np.einsum("ij,ji->i", weight @ response, np.linalg.pinv(system.matrix.dense()) @ response.T)
-    fits = judge(solution.posterior, solution.x).bands
+    fits = solution.verdict.bands
     for (name, fit), own in zip(fits.items(), np.split(leverage, 4), strict=True):
         assert fit.chi_squared == pytest.approx(solution.chi_squared[name].value)
         assert abs(fit.expected - (fit.count - own.sum())) < 3 * np.sqrt(2 * fit.expected / 4)

@@ -48,7 +48,7 @@ def batch(job: Job, names: list[str] | None) -> None:
                     "FITCAUSE": (None, ""),
                 }
                 for name in names:
-                    values = solution.map(name, **job.settings.output.resolution, root=0)
+                    values = job.component_map(solution, name)
                     show = None if number else (section, f"{name} from {labels[0]}")
                     results.component_map(solution, name, kinds[number], values, cards=cards, show=show)
                     if not solution.system.geometry.is_flat:

@@ -27,15 +27,16 @@ def refuse_early(job: Job, work: Sequence[Work]) -> None:
     options = job.settings.output
     for step in work:
         require_room(problem.posterior, step, job.memory_limit)
+    system = problem.system
+    grid = job.output_grid
     with naming("[output]"):
-        if options.nside:
+        if grid is not system.geometry:
             rows = 1 if all(component.stokes == "I" for component in problem.components) else 3
-            needed = BYTES_PER_OUTPUT_VALUE * rows * 12 * options.nside**2
-            what = f"a map of nside {options.nside}"
-            require_memory(needed, what, "lower `nside`", job.session.ranks, job.memory_limit)
-        if any(options.resolution.values()):
-            system = problem.system
-            system.unknowns.map_share(system.space.zeros(), system.fields[0].component, **options.resolution)
+            needed = BYTES_PER_OUTPUT_VALUE * rows * grid.pixels.whole_size
+            require_memory(needed, f"a {grid}", "choose a coarser grid", job.session.ranks, job.memory_limit)
+        if options.fwhm or options.pixel_window:
+            zeros = system.space.zeros()
+            system.unknowns.map_share(zeros, system.fields[0].component, None, options.fwhm, options.pixel_window)
 
 
 def announce(job: Job, work: Sequence[Work], size: int = 0) -> None:

@@ -10,7 +10,9 @@ from ..io import fits_output
 from ..io.assemble import band_source
 from ..io.fits_output import Cards
 from ..io.output import file_stems
+from ..operators.geometry import Geometry
 from ..solution import Solution
+from ..system.grids import sky_coordinates
 from .destination import Destination
 from .job import Job
 from .record import Record
@@ -39,7 +41,7 @@ class Files:
         """About how many bytes those files take."""
         problem = self._job.problem
         options = self._options
-        pixels = 12 * options.nside**2 if options.nside else np.prod(problem.system.geometry.shape)
+        pixels = np.prod(self._job.output_grid.shape)
         rows = {component.name: 1 if component.stokes == "I" else 3 for component in problem.components}
         values = pixels * sum(rows[name] for name in (*rows, *(name for name, _ in extra)))
         values += options.residuals * sum(np.prod(band.shape) for band in problem.bands)
@@ -47,12 +49,19 @@ class Files:
         return int(values * np.dtype(self._dtype).itemsize + _ALM_BYTES * coefficients)
 
     def write_map(
-        self, solution: Solution, name: str, kind: str, values: np.ndarray, unit: str, cards: Cards | None = None
+        self,
+        solution: Solution,
+        name: str,
+        kind: str,
+        values: np.ndarray,
+        grid: Geometry,
+        unit: str,
+        cards: Cards | None = None,
     ) -> None:
         """A map of the component `name`."""
         if path := self._staged(self.stems[name], kind):
             header = {**self._record.component_cards(solution, name, kind), **(cards or {})}
-            self._write(path, values, unit, header, next(iter(self._job.settings.bands)))
+            self._write(path, values, grid, unit, header, next(iter(self._job.settings.bands)))
 
     def write_alm(
         self, solution: Solution, name: str, kind: str, alm: np.ndarray, unit: str, cards: Cards | None = None
@@ -61,6 +70,7 @@ class Files:
         if path := self._staged(self.stems[name], kind):
             cards = {**self._record.component_cards(solution, name, kind), **(cards or {})}
             cards |= {"FWHM": (0.0, "[deg] no beam"), "PIXWIN": (False, "")}
+            cards["COORDSYS"] = (sky_coordinates(solution.problem.bands), "")
             pixel_size = solution.problem.bands[0].pixel_size
             if pixel_size is None:
                 fits_output.write_alm(path, alm, unit=unit, cards=cards)
@@ -69,7 +79,8 @@ class Files:
 
     def write_residual(self, solution: Solution, band: str, values: np.ndarray) -> None:
         if path := self._staged(self.band_stems[band], "residual"):
-            self._write(path, values, "uK_CMB", self._record.residual_cards(solution, band), band)
+            grid = solution.problem.observations[solution.problem.band_index(band)].geometry
+            self._write(path, values, grid, "uK_CMB", self._record.residual_cards(solution, band), band)
 
     @property
     def _dtype(self) -> type:
@@ -79,12 +90,15 @@ class Files:
         folder = self._destination.folder
         return None if folder is None else folder.stage(f"{stem}_{kind}.fits")
 
-    def _write(self, path: Path, values: np.ndarray, unit: str, cards: Cards, band: str) -> None:
-        """An image takes its place on the sky from `band`."""
-        pixel_size = self._job.problem.bands[0].pixel_size
-        if pixel_size is None:
+    def _write(self, path: Path, values: np.ndarray, grid: Geometry, unit: str, cards: Cards, band: str) -> None:
+        """A patch takes its place on the sky from `band`."""
+        problem = self._job.problem
+        cards = {"COORDSYS": (grid.coordinates or sky_coordinates(problem.bands), ""), **cards}
+        if pixel_size := problem.bands[0].pixel_size:
+            source = band_source(self._job.run, band)
+            cards = {**fits_output.world_coordinates(source.file, source.info.hdu), **cards}
+            fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards=cards, dtype=self._dtype)
+        elif layout := getattr(grid, "layout", None):
+            fits_output.write_car(path, values, unit=unit, layout=layout, cards=cards, dtype=self._dtype)
+        else:
             fits_output.write_map(path, values, unit=unit, cards=cards, dtype=self._dtype)
-            return
-        source = band_source(self._job.run, band)
-        cards = {**fits_output.world_coordinates(source.file, source.info.hdu), **cards}
-        fits_output.write_patch(path, values, unit=unit, pixel_size=pixel_size, cards=cards, dtype=self._dtype)

@@ -77,6 +77,7 @@ def _doubts(fit: IndexFit) -> Iterator[Finding]:
 def _write(results: Results, fit: IndexFit) -> None:
     section = Section("Spectral indices", "The fitted parameters of the SEDs. The other results use these maps.")
     cards = {"BETAFIT": (fit.method, "how the index was fitted"), "FWHM": ((fit.fwhm or 0) / 60, "[deg] of the fit")}
+    grid = fit.solution.system.geometry
     found = {}
     rows = []
     for key, fitted in fit.maps.items():
@@ -95,7 +96,7 @@ def _write(results: Results, fit: IndexFit) -> None:
         for kind, (values, unit, caption) in zip(_kinds(parameter), maps, strict=True):
             if values is not None:
                 show = (section, f"{name}: {caption}")
-                results.component_map(fit.solution, name, kind, values, unit=unit, cards=cards, show=show)
+                results.component_map(fit.solution, name, kind, values, grid=grid, unit=unit, cards=cards, show=show)
         constrained = fitted[~fit.unconstrained[key]]
         found[key] = {
             "mean": constrained.mean() if constrained.size else np.nan,

@@ -7,16 +7,22 @@ from functools import cached_property, partial
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from ..errors import InputError
 from ..io import assemble
+from ..io.files import naming
 from ..io.runfile import path_from, read_run_file
 from ..model.band import Band
+from ..operators.geometry import Geometry
 from ..operators.groups import Groups
 from ..operators.memory import GIB
 from ..operators.threads import set_threads
 from ..problem import Problem
 from ..report import tables
 from ..report.tables import Table
+from ..solution import Solution
+from ..system.grids import requested_grid
 from ..system.shares import read_in_turn
 from .session import Session
 from .terminal import Task
@@ -95,6 +101,20 @@ class Job:
                 padding=solve.padding,
                 memory_limit=self.memory_limit,
             )
+
+    @cached_property
+    def output_grid(self) -> Geometry:
+        """That of the components' maps. Making it allocates no map."""
+        options = self.settings.output
+        own = self.problem.system.geometry
+        with naming("[output]"):
+            return requested_grid(own, options.nside)
+
+    def component_map(self, solution: Solution, name: str) -> np.ndarray:
+        """On the leader, the map as [output] asks for it."""
+        options = self.settings.output
+        share = solution.unknowns.map_share(solution.x, name, self.output_grid, options.fwhm, options.pixel_window)
+        return solution.unknowns.join(share, self.output_grid, root=0)
 
     def model_tables(self, problem: Problem) -> list[Table]:
         """What was understood."""

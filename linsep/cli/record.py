@@ -56,7 +56,6 @@ class Record:
         parameters = _sed_parameters(component)
         theta = getattr(prior, "theta", None)
         return {
-            "COORDSYS": (next(filter(None, (band.coordinates for band in solution.problem.bands)), None), ""),
             **self._run_cards(solution, kind),
             "COMPNAME": (name, "component"),
             "SED": ("column" if isinstance(sed, np.ndarray) else type(sed).__name__, "spectral energy distribution"),
@@ -72,11 +71,9 @@ class Record:
         }
 
     def residual_cards(self, solution: Solution, name: str) -> Cards:
-        bands = solution.problem.bands
-        band = bands[solution.problem.band_index(name)]
+        band = solution.problem.bands[solution.problem.band_index(name)]
         fit = self.verdict.bands[name]
         return {
-            "COORDSYS": (next(filter(None, (each.coordinates for each in (band, *bands))), None), ""),
             **self._run_cards(solution, "residual"),
             "BAND": (name, ""),
             "FREQ": (float(band.frequency), "[GHz]"),

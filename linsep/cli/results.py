@@ -16,6 +16,7 @@ from ..inference.verdict import Trial, judge, run_trials
 from ..io.fits_output import Cards
 from ..io.output import OutputFolder
 from ..model.sed import CMB
+from ..operators.geometry import Geometry
 from ..report import findings, page, pictures, plots, sections, tables
 from ..report.errors import ErrorEstimate
 from ..report.findings import Finding
@@ -120,15 +121,21 @@ class Results:
         kind: str,
         values: np.ndarray,
         *,
+        grid: Geometry | None = None,
         unit: str | None = None,
         cards: Cards | None = None,
         show: tuple[Section, str] | None = None,
     ) -> None:
-        """Write a map of component `name`, by default in its unit. `show` is its section of the report and caption."""
+        """Write a map of component `name`, by default on the output's grid and in its own unit.
+
+        `show` is its section of the report and its caption.
+        """
+        grid = grid or self.job.output_grid
         unit = component_of(solution, name).unit if unit is None else unit
-        self.files.write_map(solution, name, kind, values, unit, cards)
+        self.files.write_map(solution, name, kind, values, grid, unit, cards)
         if show is not None:
-            _show(*show, self._previews(solution, values, name), unit, centred=kind.startswith(("draw", "sim")))
+            previews = self._previews(values, grid, component_of(solution, name).stokes)
+            _show(*show, previews, unit, centred=kind.startswith(("draw", "sim")))
 
     def finish(self, solution: Solution) -> None:
         """Add the solution itself, publish everything, and tell the user what was found."""
@@ -193,9 +200,9 @@ class Results:
         for component in solution.problem.components:
             name = component.name
             caption = tables.with_pivot(name, component)
-            values = solution.map(name, **options.resolution, root=0)
-            self.files.write_map(solution, name, "map", values, component.unit)
-            previews = self._previews(solution, values, name)
+            values = self.job.component_map(solution, name)
+            self.files.write_map(solution, name, "map", values, self.job.output_grid, component.unit)
+            previews = self._previews(values, self.job.output_grid, component.stokes)
             del values
             if self.error is not None and name == self.error.name:
                 opening = sections.opening(name, component.unit, previews, errors, self.error.count, options.fwhm)
@@ -222,17 +229,15 @@ class Results:
             values = solution.residual(observation.name, root=0)
             if self._options.residuals:
                 self.files.write_residual(solution, observation.name, values)
-            if self.folder is not None:
-                rows = stokes_maps(values, len(observation.geometry.shape))
-                _show(section, observation.name, {key: preview(row) for key, row in rows.items()}, "uK_CMB")
+            _show(section, observation.name, self._previews(values, observation.geometry), "uK_CMB")
         return section
 
-    def _previews(self, solution: Solution, values: np.ndarray, name: str) -> dict[str, np.ndarray]:
-        """On the leader, a map of the component `name` by Stokes parameter, without the I of one that has none."""
+    def _previews(self, values: np.ndarray, grid: Geometry, stokes: str | None = None) -> dict[str, np.ndarray]:
+        """On the leader, a map by Stokes parameter, without the I of a component whose `stokes` have none."""
         if self.folder is None:
             return {}
-        rows = stokes_maps(values, 1 if self._options.nside else len(solution.system.geometry.shape))
-        absent = "I" if component_of(solution, name).stokes == "QU" and len(rows) > 1 else ""
+        rows = stokes_maps(values, grid)
+        absent = "I" if stokes == "QU" and len(rows) > 1 else ""
         return {parameter: preview(row) for parameter, row in rows.items() if parameter != absent}
 
     def _wants_amplitude_errors(self, solution: Solution) -> bool:

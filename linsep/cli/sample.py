@@ -28,7 +28,7 @@ def sample(job: Job, count: int | None) -> None:
 
 def _write_draws(job: Job, results: Results, draws: Draws, kinds: list[str]) -> None:
     """Write the error maps, and on the way each draw as its one of `kinds`, if there are any."""
-    resolution = job.settings.output.resolution
+    output = job.settings.output
     errors = Section(
         "Errors",
         f"The posterior standard deviation in each pixel, from {len(draws)} draws, so each value is good to about "
@@ -42,11 +42,11 @@ def _write_draws(job: Job, results: Results, draws: Draws, kinds: list[str]) -> 
             if results.error is not None:
                 results.error.add(draw.x - draws.mean.x)
             for name in draw.alm if kinds else ():
-                values = draw.map(name, **resolution, root=0)
+                values = job.component_map(draw, name)
                 show = None if index else (examples, name)
                 results.component_map(draw, name, kinds[index], values, cards={"DRAW": (index, "")}, show=show)
 
-        maps = draws.error_maps(**resolution, each=keep, root=0)
+        maps = draws.error_maps(None, job.output_grid, output.fwhm, keep, pixel_window=output.pixel_window, root=0)
     cards = {"NDRAWS": (len(draws), "draws behind this standard deviation")}
     for name in list(maps):
         results.component_map(draws.mean, name, "error", maps.pop(name), cards=cards, show=(errors, name))

@@ -1,4 +1,4 @@
-"""Maps, patches and alm as FITS files that healpy, HEALPix and astropy read as they are."""
+"""HEALPix and CAR maps, patches and alm as FITS files that healpy, HEALPix and astropy read as they are."""
 
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -8,6 +8,7 @@ import numpy as np
 from numpy.typing import DTypeLike
 
 from ..model.band import STOKES_BY_ROWS
+from ..operators.car_layout import CarLayout
 from .files import FilePath, open_fits
 
 Cards = Mapping[str, tuple[Any, str]]
@@ -57,6 +58,17 @@ def write_patch(
         grid |= {f"CUNIT{axis}": ("deg", "") for axis in (1, 2)}
         cards = {f"CDELT{axis}": (pixel_size / 60, "pixel size") for axis in (1, 2)} | dict(cards)
     fits.PrimaryHDU(values.astype(dtype), fits.Header(_card_list({**grid, **cards}))).writeto(path)
+
+
+def write_car(
+    path: Path, values: np.ndarray, *, unit: str, layout: CarLayout, cards: Cards, dtype: DTypeLike = np.float32
+) -> None:
+    """Write a CAR map, or a cube of Q/U or I/Q/U, as an image that pixell reads as it is."""
+    from astropy.io import fits
+
+    place = {keyword: (value, "") for keyword, value in layout.cards().items()}
+    contents = {"BUNIT": (unit, ""), "POLCCONV": ("COSMO" if values.ndim == 3 else None, "sign convention of U")}
+    fits.PrimaryHDU(values.astype(dtype), fits.Header(_card_list({**place, **contents, **cards}))).writeto(path)
 
 
 def write_alm(path: Path, alm: np.ndarray, *, unit: str, cards: Cards) -> None:

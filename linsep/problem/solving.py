@@ -196,7 +196,8 @@ class Solving(Definition):
     ) -> Draws:
         """`count` draws from the posterior, each within `tol` of an exact one, and their mean.
 
-        The other arguments are those of `solve`, which finds the mean.
+        The other arguments are those of `solve`, which finds the mean. With a `checkpoint`, finished draws are
+        kept too, in a folder of that name plus ".draws".
         """
         if not (isinstance(count, int | np.integer) and count >= 1):
             raise InputError(f"the number of draws must be a whole number from 1 up, not {count!r}")
@@ -205,7 +206,7 @@ class Solving(Definition):
         self.require_memory("sample", count)
         saving: dict[str, Any] = {"checkpoint": checkpoint, "checkpoint_interval": checkpoint_interval}
         mean = self.solve(tol / 2, maxiter, start=start, data=data, progress=progress, method=method, **saving)
-        return Draws(mean, count, seed, maxiter, progress)
+        return Draws(mean, count, seed, maxiter, progress, **saving)
 
     @collective
     def draw(

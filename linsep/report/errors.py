@@ -34,14 +34,14 @@ class ErrorEstimate:
 
     def result(self) -> dict[str, tuple[float, np.ndarray]]:
         """On the first rank, by Stokes parameter: the rms, and a preview of the local rms."""
-        dimensions = len(self._unknowns.geometry.shape)
+        grid = self._unknowns.geometry
         variances = self._unknowns.join(self._squares / self.count, None, root=0)
         blanks = self._band.as_map(self._band.noise.domain.zeros(), root=0)
         if variances.size == 0:
             return {}
-        masks = stokes_maps(blanks, dimensions)
+        masks = stokes_maps(blanks, grid)
         found = {}
-        for parameter, variance in stokes_maps(variances, dimensions).items():
+        for parameter, variance in stokes_maps(variances, grid).items():
             observed = np.where(masks.get(parameter, next(iter(masks.values()))) == 0, variance, np.nan)
             if np.nansum(observed) > 0:
                 local = in_cells(preview(observed), _CELLS * self.count)

@@ -11,7 +11,7 @@ from matplotlib.colors import Normalize
 from matplotlib.figure import Figure
 from matplotlib.ticker import LogLocator, MaxNLocator, NullFormatter, NullLocator, ScalarFormatter
 
-from ..inference.verdict import BandFit
+from ..inference.verdict import BandVerdict
 from . import pictures
 from .preview import Power
 from .tables import pretty_unit
@@ -80,7 +80,7 @@ def fitted_spectrum_figure(cl: np.ndarray, band_powers: Sequence[Any], unit: str
     return finished(axes)
 
 
-def residual_figure(fits: Sequence[tuple[float, BandFit]], kind: str) -> Figure:
+def residual_figure(fits: Sequence[tuple[float, BandVerdict]], kind: str) -> Figure:
     """The residual's power in the field `kind` over the expected, for bands given with their frequencies."""
     axes = _multipole_axes("residual power / expected")
     axes.axhline(1, color="k", linestyle=":")

@@ -7,6 +7,7 @@ from typing import Self
 import numpy as np
 
 from ..model.band import STOKES_BY_ROWS
+from ..operators.geometry import Geometry
 from ..operators.healpix import pixels_holding
 from ..solution import Solution
 
@@ -32,7 +33,7 @@ class Power:
         rows = [None if cl is None else np.atleast_2d(cl)[:3] for cl in (solution.spectrum(name), prior)]
         ell = space.ell
         modes = space.multiplicity
-        if solution.problem.bands[0].pixel_size is not None:
+        if solution.system.geometry.is_flat:
             _, ring = np.unique(np.floor(8 * np.log2(np.maximum(ell, 0.5))), return_inverse=True)
             modes = np.bincount(ring)
             ell = np.bincount(ring, ell) / modes
@@ -62,9 +63,11 @@ def preview(values: np.ndarray) -> np.ndarray:
     return healpy.reorder(np.concatenate(parts), n2r=True)
 
 
-def stokes_maps(values: np.ndarray, dimensions: int) -> dict[str, np.ndarray]:
-    """One map of so many `dimensions`, or a stack of them, by Stokes parameter."""
-    rows = values.reshape(-1, *values.shape[-dimensions:])
+def stokes_maps(values: np.ndarray, grid: Geometry) -> dict[str, np.ndarray]:
+    """One map or a stack of them, by Stokes parameter. A CAR image is turned north up and east to the left."""
+    rows = values.reshape(-1, *grid.shape)
+    if layout := getattr(grid, "layout", None):
+        rows = rows[:, :: int(np.sign(layout.latitude_step)), :: -int(np.sign(layout.circle))]
     return dict(zip(STOKES_BY_ROWS[len(rows)], rows, strict=True))
 
 

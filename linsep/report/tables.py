@@ -12,7 +12,7 @@ from ..model.sed import SED
 from ..system.mixing import mixing_matrix
 
 if TYPE_CHECKING:
-    from ..inference.verdict import BandFit
+    from ..inference.verdict import BandVerdict
     from ..model.band import Band
     from ..model.component import Component
     from ..problem import Problem
@@ -66,7 +66,8 @@ def bands_table(problem: Problem, units: Mapping[str, str], learnt: Sequence[str
             seen.name,
             f"{seen.band.frequency:g}" + ("" if _is_single_frequency(seen.band) else " (bandpass)"),
             seen.stokes,
-            _grid(seen.band),
+            _grid(seen.band)
+            + f", {seen.band.coordinates}" * (len({band.coordinates for band in problem.bands} - {None}) > 1),
             pretty_unit(units[seen.name]),
             f"{seen.sky_fraction:.1%}",
             "learnt" if seen.name in learnt else f"{_typical_noise(seen):.3g}",
@@ -101,7 +102,7 @@ def mixing_table(problem: Problem, polarized: bool = False) -> Table:
     return Table(f"Mixing matrix{' of Q and U' * polarized}, in µK_CMB per unit amplitude", ("band", *names), rows)
 
 
-def fit_table(fits: Mapping[str, BandFit]) -> Table:
+def fit_table(fits: Mapping[str, BandVerdict]) -> Table:
     remarks = {"good": "", "caution": "stands out", "bad": "fits badly"}
     rows = [
         (
@@ -147,6 +148,8 @@ def _is_single_frequency(band: Band) -> bool:
 def _grid(band: Band) -> str:
     if band.pixel_size is not None:
         return f"{band.shape[0]}×{band.shape[1]} of {band.pixel_size:.3g}′"
+    if (layout := band.layout) is not None:
+        return f"CAR {layout.shape[0]}×{layout.shape[1]} of {60 * abs(layout.latitude_step):.3g}′"
     return f"nside {round((band.shape[-1] / 12) ** 0.5)}"
 
 

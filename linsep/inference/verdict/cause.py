@@ -35,7 +35,7 @@ class Cause:
 
 
 def likely_cause(bands: Sequence[Comparison], misfits: Iterable[tuple[np.ndarray, ...]], components_lmax: int) -> Cause:
-    """`misfits` yields each band's residual and model."""
+    """`misfits` yields each band's residual, and its model of the sky."""
     if copy := _copy_of_the_sky(bands, misfits):
         return copy
     worst = max(bands, key=lambda band: (band.level == "bad", band.has_peaks, band.severity))
@@ -48,7 +48,7 @@ def likely_cause(bands: Sequence[Comparison], misfits: Iterable[tuple[np.ndarray
                 f"The excess of {worst.name} lies above l = {components_lmax}, where the components end. Raise `lmax`, "
                 "or give priors that go on past it.",
             )
-        if worst.finest_ratio < SMOOTHED:
+        if worst.finest_ratio < SMOOTHED and worst.floor_start is None:
             return Cause(
                 "correlated noise",
                 f"{worst.name} has too much noise on large scales and almost none on small ones, as a smoothed map "

@@ -6,7 +6,7 @@ import numpy as np
 from scipy.special import fdtr, fdtrc
 
 from .residuals import Octaves, Residual
-from .result import BandFit, Level
+from .result import BandVerdict, Level
 
 # A misfit must be both significant and large, since no real noise model is exact.
 CHANCE = 3e-7  # 5σ, so that the hundred or so tests of a run raise no false alarm
@@ -46,7 +46,15 @@ class Comparison:
         return bool(self._exceeds(self.found.square, self.expected, LARGEST_CHI_SQUARED))
 
     @property
+    def floor_start(self) -> float | None:
+        """For smoothed noise, the l from which the model holds more noise than the data can. Otherwise None."""
+        ends = [noise.lmax for noise in self.octaves.observation.correlated if not noise.floor_is_real]
+        return min(ends, default=None)
+
+    @property
     def has_deficit(self) -> bool:
+        if self.floor_start is not None:
+            return False
         chance = fdtr(self.expected, len(self.trials) * self.expected, self.ratio)
         return bool(self.ratio < SMALLEST_CHI_SQUARED and chance < CHANCE)
 
@@ -97,7 +105,11 @@ class Comparison:
 
     @property
     def finest_ratio(self) -> float:
-        """The ratio above the octaves, or in the last one if little lies above it."""
+        """The ratio on the smallest scales that test the noise: above the octaves, or else in the last that does."""
+        if self.floor_start is not None:
+            ends = self.octaves.edges[1:]
+            last = ends == ends[max(np.searchsorted(ends, 0.7 * self.floor_start) - 1, 0)]
+            return float(np.nan_to_num(self.pooled_ratio(last), nan=1.0))
         expected = self.expected - self.expected_power.sum()
         if expected > 0.1 * self.expected:
             return float(max(self.found.square - self.found.power.sum(), 1e-3 * expected) / expected)
@@ -108,10 +120,10 @@ class Comparison:
         expected = np.sum(chosen * self.expected_power)
         return float(np.sum(chosen * self.found.power) / expected) if expected >= _LEAST_EXPECTED else np.nan
 
-    def as_fit(self, chi_squared: float) -> BandFit:
+    def as_fit(self, chi_squared: float) -> BandVerdict:
         """`chi_squared` is rᵀN⁻¹r, which is Σz² unless the noise is correlated."""
         expected = self.expected * (chi_squared / self.found.square if self.found.square else 1)
         error = np.sqrt(2 * (1 + 1 / len(self.trials)) / np.maximum(self.expected_power, _LEAST_EXPECTED))
         ratios, errors = (dict(zip(self.octaves.kinds, table, strict=True)) for table in (self.power_ratio, error))
         count = self.octaves.observation.noise.count
-        return BandFit(self.level, chi_squared, count, expected, self.octaves.edges, ratios, errors)
+        return BandVerdict(self.level, chi_squared, count, expected, self.octaves.edges, ratios, errors)

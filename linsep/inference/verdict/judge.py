@@ -8,10 +8,11 @@ from scipy.special import chdtrc
 
 from ...posterior import Posterior
 from ...system import System
+from ...system.residuals import band_fits
 from .cause import likely_cause
 from .comparison import CHANCE, LARGEST_CHI_SQUARED, Comparison
 from .residuals import misfits, octaves_of
-from .result import BandFit, Verdict
+from .result import BandVerdict, Verdict
 from .trials import Trial, run_trials
 
 _BAD = "The model fits badly."
@@ -37,16 +38,18 @@ def judge(
         return _by_chi_squared_alone(system, x, data)
     bands = []
     fits = {}
-    for index, (octaves, (residual, _)) in enumerate(zip(octaves_of(system), misfits(system, x, data), strict=True)):
+    correlated = system.noise_chi_squared(x)
+    for index, (octaves, residual) in enumerate(zip(octaves_of(system), misfits(system, x, data), strict=True)):
         noise = octaves.observation.noise
         weighted = noise.apply(residual)
         band = Comparison(octaves, octaves.reduce(weighted), [trial.residuals[index] for trial in trials])
         bands.append(band)
-        fits[band.name] = band.as_fit(noise.domain.dot(residual, weighted))
+        fits[band.name] = band.as_fit(noise.domain.dot(residual, weighted) + correlated[index])
     too_high = [band for band in bands if band.has_excess or band.worst_octave or band.has_peaks]
     if not too_high:
         return _without_excess(bands, fits)
-    cause = likely_cause(bands, misfits(system, x, data), max(field.lmax for field in system.fields))
+    pairs = zip(misfits(system, x, data), system.predict(system.sky(x)), strict=True)
+    cause = likely_cause(bands, pairs, max(system.unknowns.lmax.values()))
     detail = f"{_excesses(too_high)} Likely cause: {cause.name}. {cause.explanation}"
     if any(band.level == "bad" for band in bands):
         return Verdict("bad", _BAD, f"{detail} {_CONSEQUENCE}", cause.name, fits)
@@ -69,7 +72,7 @@ def _excesses(bands: Sequence[Comparison]) -> str:
     return " ".join(sentences) or f"The residual stands out in {_listed([band.name for band in bands])}."
 
 
-def _without_excess(bands: Sequence[Comparison], fits: Mapping[str, BandFit]) -> Verdict:
+def _without_excess(bands: Sequence[Comparison], fits: Mapping[str, BandVerdict]) -> Verdict:
     found, expected, count = np.sum([(fit.chi_squared, fit.expected, fit.count) for fit in fits.values()], axis=0)
     if expected < _UNTESTABLE * count:
         return Verdict("caution", "χ² cannot test this model.", "It has enough unknowns to match any data.", None, fits)
@@ -83,17 +86,21 @@ def _without_excess(bands: Sequence[Comparison], fits: Mapping[str, BandFit]) ->
         f"χ² per datum is {found / count:.3g}, where {expected / count:.3g} is expected, and no band's residual "
         "spectrum stands out."
     )
+    if any(band.floor_start is not None for band in bands):
+        detail += " Smoothed noise is modelled with a white floor that the data lack, which lowers χ²."
     return Verdict("good", "The model fits.", detail, None, fits)
 
 
 def _by_chi_squared_alone(system: System, x: np.ndarray, data: Sequence[Any]) -> Verdict:
     """For a model that cannot be simulated. Whatever the solution absorbs, χ² should not exceed the number of data."""
     fits = {}
-    for observation, (residual, _) in zip(system.observations, misfits(system, x, data), strict=True):
+    for observation, fit in zip(system.observations, band_fits(system, x, data), strict=True):
         noise = observation.noise
-        value = noise.domain.dot(residual, noise.apply(residual))
+        value = fit.chi_squared
         is_high = value > LARGEST_CHI_SQUARED * noise.count and chdtrc(noise.count, value) < CHANCE
-        fits[observation.name] = BandFit("bad" if is_high else "good", value, noise.count, np.nan, np.empty(0), {}, {})
+        fits[observation.name] = BandVerdict(
+            "bad" if is_high else "good", value, noise.count, np.nan, np.empty(0), {}, {}
+        )
     if high := [
         f"{name} ({_rounded(fit.chi_squared / fit.count)})" for name, fit in fits.items() if fit.level == "bad"
     ]:

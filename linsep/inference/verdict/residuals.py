@@ -91,10 +91,10 @@ def octaves_of(system: System) -> list[Octaves]:
     return [Octaves(observation, shared_lmax) for observation in system.observations]
 
 
-def misfits(system: System, x: np.ndarray, data: Sequence[np.ndarray | None]) -> Iterator[tuple[np.ndarray, ...]]:
-    """For one band after another, the residual r and the model A x. `data` are as for `Observation.data`."""
+def misfits(system: System, x: np.ndarray, data: Sequence[np.ndarray | None]) -> Iterator[np.ndarray]:
+    """For one band after another, r = d − A x. Correlated noise is part of x, so r holds only white noise."""
     for observation, values, model in zip(system.observations, data, system.predict(x), strict=True):
-        yield observation.data(values) - model, model
+        yield observation.data(values) - model
 
 
 def _highest_multipole(observation: Observation) -> int:

@@ -10,7 +10,7 @@ Level = Literal["good", "caution", "bad"]
 
 
 @dataclass(frozen=True, eq=False)
-class BandFit:
+class BandVerdict:
     """One band's residual against that of skies which obey the model.
 
     Attributes:
@@ -52,7 +52,7 @@ class Verdict:
     headline: str
     detail: str
     cause: str | None
-    bands: Mapping[str, BandFit]
+    bands: Mapping[str, BandVerdict]
 
     def __repr__(self) -> str:
         return f"{self.headline} {self.detail}"
