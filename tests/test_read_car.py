@@ -78,5 +78,8 @@ def test_a_small_image_is_flat_unless_a_band_beside_it_is_on_the_sphere(tmp_path
         "every_band": {"frequency": 98, "unit": "uK_CMB", "depth": 10},
         "bands": {name: {"map": f"{name}.fits"} for name in ("small", "large")},
     }
-    bands = [reader() for reader in assemble.band_readers(read_run_file(save(tmp_path, settings))).values()]
+    run = read_run_file(save(tmp_path, settings | {"output": {"grid": "large.fits"}}))
+    bands = [reader() for reader in assemble.band_readers(run).values()]
+    assert assemble.output_grid(run, bands).matches(LAYOUT)
+    assert run.moved_to(tmp_path / "results")["output"] == {"grid": "../large.fits"}
     assert [(band.layout is not None, band.depth) for band in bands] == [(True, 10), (True, 10)]

@@ -7,6 +7,7 @@ from .run_bands import (
     bands_to_learn,
     fitted_band_settings,
     fitted_noise_settings,
+    output_grid,
     simulation_readers,
 )
 from .run_components import build_components, default_fit, names_to_learn
@@ -22,6 +23,7 @@ __all__ = [
     "fitted_band_settings",
     "fitted_noise_settings",
     "names_to_learn",
+    "output_grid",
     "sed_settings",
     "simulation_readers",
 ]

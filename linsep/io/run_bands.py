@@ -1,6 +1,6 @@
 """The bands of a run file."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -11,9 +11,11 @@ from ..errors import InputError
 from ..model.band import Band
 from ..model.band_checks import same_map_error
 from ..model.presets import find_preset
+from ..operators.car_layout import CarLayout
 from .band_grid import lies_on_sphere
 from .bands import read_band
 from .files import FilePath, naming
+from .header import describe
 from .noise_spectra import knee_settings
 from .rough_noise import with_rough_noise
 from .runfile import RunFile
@@ -78,6 +80,20 @@ def fitted_band_settings(run: RunFile, name: str, fitted: Band) -> dict[str, Any
         ]
         settings["noise_spectrum"] = pair if fitted.stokes == "IQU" else pair[fitted.stokes == "QU"]
     return settings
+
+
+def output_grid(run: RunFile, bands: Sequence[Band]) -> Band | CarLayout | None:
+    """The pixels that `grid` under [output] asks for: those of a band, or those of a CAR file."""
+    name = run.settings.output.grid
+    if name is None:
+        return None
+    if name in run.settings.bands:
+        return bands[list(run.settings.bands).index(name)]
+    with naming("[output] `grid`"):
+        info = describe(run.locate(name))
+        if info.layout is None:
+            raise InputError(f"{name} is neither a band's name nor a CAR map: {info.layout_fault}.")
+    return info.layout
 
 
 def simulation_readers(run: RunFile) -> list[tuple[str, Callable[[], list[np.ndarray]]]]:

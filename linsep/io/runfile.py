@@ -75,7 +75,10 @@ class RunFile:
             if band.simulations is not None:
                 self.located[band.simulations] = _inside(self.data_folder, band.simulations)
         settings = self.settings.model_dump(exclude={"data_folder"}, exclude_unset=True, exclude_none=True)
-        settings.get("output", {}).pop("folder", None)
+        output = settings.get("output", {})
+        output.pop("folder", None)
+        if "grid" in output and output["grid"] not in self.settings.bands:
+            output["grid"] = path_from(folder, _inside(self.data_folder, output["grid"]))
         return settings | {key: moved(settings[key]) for key in settings.keys() & {"every_band", "bands", "components"}}
 
     @property

@@ -203,6 +203,8 @@ class OutputSection(Section):
 
     folder: Text | None = None
     nside: Annotated[Count, Field(le=8192)] | None = None
+    grid: Text | None = None
+    coordinates: Text | None = None
     fwhm: Width | None = None
     pixel_window: bool = False
     precision: Annotated[Literal["single", "double"], LOWER] = "single"
