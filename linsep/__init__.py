@@ -6,11 +6,15 @@ from . import band_methods
 from .draws import Draws
 from .errors import ConvergenceError, InputError
 from .fitted import EvidenceFit, LogEvidence
+from .inference.indices import IndexFit
+from .inference.spectra import AmplitudeFit, BandPowers
+from .inference.verdict import Verdict
 from .model import sed
-from .model.band import Band, NoiseModel
+from .model.band import Band
 from .model.bandpass import Bandpass
 from .model.component import Component, Template
-from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior
+from .model.noise import Knee, NoiseModel, NoiseSpectrum, NoiseTable, Smoothed
+from .model.priors import EntropyPrior, HarmonicPrior, LaplacianPrior, PowerLawPrior, Prior, WhitePrior
 from .model.sparse_prior import SparsePrior
 from .model.term import Term
 from .operators.check import check_operator
@@ -27,7 +31,9 @@ from .system.shares import read_in_turn
 __version__ = version("linsep")
 
 __all__ = [
+    "AmplitudeFit",
     "Band",
+    "BandPowers",
     "Bandpass",
     "Component",
     "ConjugateGradient",
@@ -38,20 +44,27 @@ __all__ = [
     "EvidenceFit",
     "Groups",
     "HarmonicPrior",
+    "IndexFit",
     "InputError",
+    "Knee",
     "LaplacianPrior",
     "LogEvidence",
     "NoiseModel",
+    "NoiseSpectrum",
+    "NoiseTable",
     "Posterior",
     "PowerLawPrior",
     "Prior",
     "Problem",
     "Progress",
     "Reference",
+    "Smoothed",
     "Solution",
     "SparsePrior",
     "Template",
     "Term",
+    "Verdict",
+    "WhitePrior",
     "cg",
     "check_operator",
     "inverse_trace",

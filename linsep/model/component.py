@@ -59,6 +59,17 @@ class Template:
         return f"Template(by {'coupling' if self.correlation is None else 'correlation'})"
 
 
+class DefaultLmax(int):
+    """An lmax that a problem chose, with its `reason`. It stays with the component, so new priors keep the unknowns."""
+
+    reason: str
+
+    def __new__(cls, lmax: int, reason: str = "") -> DefaultLmax:
+        chosen = super().__new__(cls, lmax)
+        chosen.reason = reason
+        return chosen
+
+
 @dataclass(frozen=True, eq=False, repr=False)
 class Component:
     """An emission whose amplitude map is to be found.
@@ -67,7 +78,9 @@ class Component:
         name: The key of its results.
         sed: An SED, or one number per band: a column of A, in µK_CMB per unit amplitude.
         prior: None is flat.
-        lmax: By default the spectrum's end or 3 nside − 1 of the finest band, whichever is less.
+        lmax: The last multipole that is solved for. What the prior's spectrum holds past it counts as noise.
+            By default it is the spectrum's end. If that lies past the finest map's 3 nside − 1, it is where the
+            signal-to-noise falls below 0.01, and 2.5 nside at most. Without a spectrum it is 3 nside − 1.
         template: See `Template`.
         mean: The prior's mean, with no beam: a map, or complex alm in healpy's order.
         polarized_sed: The SED of Q and U, if it differs from `sed`.

@@ -106,6 +106,8 @@ class PowerLawPrior(Prior):
             BB. Without it the data give a rough one, good only as a start, for each Stokes parameter that they hold.
     """
 
+    is_guess: ClassVar[bool] = True
+
     amplitude: Weight | None = None
     slope: float = -2.7
     at: int = 80
@@ -119,9 +121,15 @@ class PowerLawPrior(Prior):
         if not (-8 <= self.slope <= 4 and 1 <= self.at < np.inf):
             raise InputError(f"a power law needs a slope from −8 to 4 and `at` from 1 up; got {self.slope}, {self.at}")
 
-    def written_out(self, cl: np.ndarray) -> HarmonicPrior:
-        """The prior that stands for it, given its spectrum."""
-        return GuessedSpectrum(cl)
+    def shape(self, lmax: int) -> np.ndarray:
+        """C_l from l = 0 for an amplitude of one."""
+        return 2 * np.pi / (self.at * (self.at + 1)) * (np.maximum(np.arange(lmax + 1), 1) / self.at) ** self.slope
+
+    def written_out(self, shape: np.ndarray, amplitude: Weight) -> HarmonicPrior:
+        """The prior that stands for it, given its `shape` and one amplitude or those of TT, EE and BB."""
+        t, e, b = np.pad(np.atleast_1d(amplitude), (0, 3 - np.size(amplitude)))
+        cl = np.outer([t, e, b, 0], shape) if e or b else t * shape
+        return GuessedSpectrum(cl) if self.is_guess else HarmonicPrior(cl)
 
 
 @dataclass(frozen=True)
@@ -131,10 +139,9 @@ class WhitePrior(PowerLawPrior):
     Its `amplitude` is D_l at l = `at`, as for a `PowerLawPrior`.
     """
 
-    slope: float = field(default=0.0, init=False)
+    is_guess: ClassVar[bool] = False
 
-    def written_out(self, cl: np.ndarray) -> HarmonicPrior:
-        return HarmonicPrior(cl)
+    slope: float = field(default=0.0, init=False)
 
 
 class GuessedSpectrum(HarmonicPrior):

@@ -2,7 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property, reduce
 from typing import Self
 
@@ -32,6 +32,7 @@ class System(ABC):
         mean: μ, or None for zero.
         coupling: Λt, or None for zero.
         terms: Users' own, each of which adds to K and b.
+        lmax_reasons: By component, why it ends where it does. Pixel unknowns have none.
     """
 
     geometry: Geometry
@@ -44,6 +45,7 @@ class System(ABC):
     mean: np.ndarray | None = None
     coupling: np.ndarray | None = None
     terms: tuple[PlacedTerm, ...] = ()
+    lmax_reasons: Mapping[str, str] = field(default_factory=dict)
 
     @classmethod
     @abstractmethod
@@ -147,7 +149,7 @@ class System(ABC):
 
     def sky(self, x: np.ndarray) -> np.ndarray:
         """`x` without the bands' correlated noise. It is `x` itself if they have none."""
-        first = next((index for index, field in enumerate(self.fields) if field.band is not None), None)
+        first = next((index for index, own in enumerate(self.fields) if own.band is not None), None)
         if first is None:
             return x
         sky = x.copy()
@@ -160,11 +162,11 @@ class System(ABC):
         At the solution the sum is rᵀN⁻¹r, for the data less the sky and the covariance of the whole noise.
         """
         shares = np.zeros(len(self.observations))
-        if any(field.band is not None for field in self.fields):
+        if any(own.band is not None for own in self.fields):
             pairs = zip(self.space.split(x), self.space.split(self.prior.operator.apply(x)), strict=True)
-            for field, part, pair in zip(self.fields, self.space.parts, pairs, strict=True):
-                if field.band is not None:
-                    shares[field.band] += part.dot(*pair)
+            for own, part, pair in zip(self.fields, self.space.parts, pairs, strict=True):
+                if own.band is not None:
+                    shares[own.band] += part.dot(*pair)
         return shares
 
     def rhs(self, data: Iterable[np.ndarray] | None = None) -> np.ndarray:

@@ -143,8 +143,12 @@ class Observation:
 
     @property
     def unresolved_share(self) -> float:
-        """The variance of the unresolved sky over that of the band's own white noise, at most, in a typical pixel."""
-        return float((self.unresolved * self.own_weight).max() * self.geometry.pixel_area)
+        """The variance of the unresolved sky over that of the band's own white noise, in a typical pixel."""
+        return self.share_of_noise(self.unresolved)
+
+    def share_of_noise(self, variances: np.ndarray) -> float:
+        """The largest ratio of these variances, one per Stokes parameter, to the typical ones of `own_noise`."""
+        return float((variances * self.own_weight).max() * self.geometry.pixel_area)
 
     def total_variance(self) -> np.ndarray:
         """(Stokes, pixel): the variance in µK² of the band's noise as it was stated, white and correlated together.

@@ -46,19 +46,22 @@ class Deviation:
         exact = min(home.analysable_lmax, needed)
         top = min(home.lmax, needed)
         transform = home.synthesis(top)
-        x = _resized(home.analyse(self.values, exact), home, exact, top)
+        x = resized(home.analyse(self.values, exact), home, exact, top)
         x += transform.apply_adjoint(home.areas * (self.values - transform.apply(x)))
         tail = np.cumsum(home.modes(top).sum_by_degree(x * x)[::-1])
         lmax = max(int(np.count_nonzero(tail > RESPONSE_END**2 * 4 * np.pi * self.variance)) - 1, 0)
-        return replace(self, values=_resized(x, home, top, lmax), lmax=lmax)
+        return replace(self, values=resized(x, home, top, lmax), lmax=lmax)
 
     def on(self, grid: Geometry) -> np.ndarray:
         """The map on this rank's pixels of `grid`, which must be `home` unless the deviation is `expanded`."""
         return self.values if self.lmax is None else grid.synthesis(self.lmax).apply(self.values)
 
 
-def _resized(x: np.ndarray, geometry: Geometry, lmax: int, new: int) -> np.ndarray:
-    return PerDegree(np.ones(min(lmax, new) + 1), geometry.modes(lmax), geometry.modes(new)).apply(x)
+def resized(x: np.ndarray, geometry: Geometry, lmax: int, new: int) -> np.ndarray:
+    """One field's coefficients, cut or padded with zeros from `lmax` to the `new` one."""
+    return PerDegree(np.ones(geometry.modes(min(lmax, new)).degrees), geometry.modes(lmax), geometry.modes(new)).apply(
+        x
+    )
 
 
 def find_deviations(

@@ -3,7 +3,7 @@
 import numpy as np
 
 from ...errors import InputError
-from ...model.component import Component
+from ...model.component import Component, DefaultLmax
 from ...model.term import Term
 from ...operators.geometry import Geometry
 from ..arrays import as_table
@@ -37,7 +37,8 @@ def given_spectra(component: Component) -> np.ndarray | None:
 
 def field_kinds(component: Component, polarized_data: bool) -> str:
     """Which of T, E and B the component has among the unknowns."""
-    spectra, stokes = given_spectra(component), component.stokes
+    spectra = given_spectra(component)
+    stokes = component.stokes
     if stokes is None:
         has_t, has_p = (True, False) if spectra is None else (spectra[0].any(), spectra[1:3].any())
         stokes = "I" if not has_p else "IQU" if has_t else "QU"
@@ -51,10 +52,13 @@ def field_kinds(component: Component, polarized_data: bool) -> str:
 
 
 def component_lmax(component: Component, geometry: Geometry) -> int:
+    """Its own lmax, once checked, or else where its spectrum or the finest grid ends. `reach` has the defaults."""
     spectra = given_spectra(component)
     end = np.inf if spectra is None else spectra.shape[1] - 1
     if component.lmax is None:
         return int(min(end, geometry.lmax))
+    if isinstance(component.lmax, DefaultLmax):  # it may have been chosen for an earlier prior
+        return int(min(end, component.lmax))
     if component.lmax > end:
         raise component.error(f"its spectrum ends at l = {end}, short of lmax = {component.lmax}")
     if component.lmax > 4 * geometry.lmax + 64:

@@ -19,6 +19,7 @@ from ..unknowns import Field, Unknowns
 from ..variation import Deviation, find_deviations
 from . import spectra, tables
 from .noise_fields import NoiseField, check_noise_spectra, enter_noise, fields_of, place_noise
+from .reach import lmax_reason, with_default_lmax, with_unresolved_sky
 from .response import Response, needing_layers
 from .unknowns import HarmonicUnknowns
 
@@ -51,6 +52,8 @@ class HarmonicSystem(System):
 
     @classmethod
     def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "HarmonicSystem":
+        components = with_default_lmax(observations, components, again=False)
+        observations = with_unresolved_sky(observations, components)
         geometry = finest_geometry(observations)
         polarized = any("Q" in observation.stokes for observation in observations)
         sky_fields = [
@@ -96,6 +99,7 @@ class HarmonicSystem(System):
             deviations=deviations,
             noise_fields=noise_fields,
             layered=layered,
+            lmax_reasons={c.name: lmax_reason(c, spectra.component_lmax(c, geometry)) for c in components},
         )
 
     def _with_response(self, dtype: type | None = None) -> "HarmonicSystem":

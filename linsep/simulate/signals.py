@@ -1,0 +1,133 @@
+"""The components of a model sky, as harmonic coefficients."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from ..inference.starting_spectrum import with_power_laws
+from ..model.band import Band
+from ..model.component import Component
+from ..model.priors import PowerLawPrior
+from ..operators.geometry import Geometry
+from ..operators.harmonic import PerDegree
+from ..operators.precision import HarmonicPrecision
+from ..operators.spaces import ProductSpace
+from ..system import Observation
+from ..system.harmonic import spectra
+from ..system.harmonic.reach import goes_past
+from ..system.prior_maps import coefficients, prior_terms
+from ..system.variation import resized
+
+LONGEST_TAIL = 3  # times the grid's last multipole; only a band with no beam and no pixel window sees further
+
+
+@dataclass(frozen=True, eq=False)
+class Signal:
+    """One component's harmonic fields by kind ("T", "E" or "B"). They go on to `top`, and solutions to `lmax`."""
+
+    component: Component
+    lmax: int
+    top: int
+    fields: dict[str, np.ndarray]
+
+    def stack(self, kinds: str) -> np.ndarray:
+        zeros = np.zeros(next(iter(self.fields.values())).size)
+        return np.concatenate([self.fields.get(kind, zeros) for kind in kinds])
+
+    def alm(self, grid: Geometry) -> np.ndarray:
+        """In the form of `Solution.alm`."""
+        kinds = "TEB" if "E" in self.fields else "T"
+        rows = self.stack(kinds).reshape(len(kinds), -1)
+        alm = [grid.to_alm(resized(row, grid, self.top, self.lmax), self.lmax) for row in rows]
+        return alm[0] if len(alm) == 1 else np.array(alm)
+
+
+def blank_band(band: Band, **changes: Any) -> Band:
+    """The band with zeros for data, and with no offsets or templates to fit."""
+    blank = np.broadcast_to(np.float32(0), band.shape)
+    return replace(band, data=blank, offsets=False, templates={}, **changes)
+
+
+def draw_signals(
+    bands: Sequence[Band],
+    grids: Sequence[Geometry],
+    components: Sequence[Component],
+    alm: Mapping[str, ArrayLike],
+    maps: Mapping[str, ArrayLike],
+    rng: np.random.Generator,
+) -> list[Signal]:
+    """Each component from its truth in `alm` or `maps`, or else from its prior."""
+    grid = min(grids, key=lambda each: each.pixel_area)
+    polarized = any("Q" in band.stokes for band in bands)
+    signals = []
+    for component in _as_in_a_problem(bands, grids, components, grid.lmax):
+        kinds = spectra.field_kinds(component, polarized)
+        lmax = spectra.component_lmax(component, grid)
+        top = _tail_end(component, grid, lmax)
+        if (given := {**maps, **alm}.get(component.name)) is not None:
+            rows, _ = coefficients(given, "truth", component, kinds, grid, top, is_alm=component.name in alm)
+        else:
+            rows = _draw(component, kinds, grid, lmax, rng)
+            if top > lmax:
+                rows = np.array([resized(row, grid, lmax, top) for row in rows])
+                rows += _tail(component, kinds, grid, lmax, top, rng)
+        signals.append(Signal(component, lmax, top, dict(zip(kinds, rows, strict=True))))
+    return signals
+
+
+def _as_in_a_problem(
+    bands: Sequence[Band], grids: Sequence[Geometry], components: Sequence[Component], last: int
+) -> list[Component]:
+    """With the spectra of power laws whose amplitude is given, and with the lmax that a problem would choose."""
+
+    def is_open(component: Component) -> bool:
+        if isinstance(component.prior, PowerLawPrior):
+            return component.prior.amplitude is not None
+        return component.lmax is None and goes_past(component, last)
+
+    if not (unsettled := list(filter(is_open, components))):
+        return list(components)
+    observations = [Observation.of(blank_band(band), grid) for band, grid in zip(bands, grids, strict=True)]
+    settled = {component.name: component for component in with_power_laws(observations, unsettled)}
+    return [settled.get(component.name, component) for component in components]
+
+
+def _tail_end(component: Component, grid: Geometry, lmax: int) -> int:
+    given = spectra.given_spectra(component)
+    if given is None or not goes_past(component, lmax):
+        return lmax
+    return int(max(lmax, min(given.shape[1] - 1, LONGEST_TAIL * (grid.lmax + 1), grid.last_multipole)))
+
+
+def _draw(component: Component, kinds: str, grid: Geometry, lmax: int, rng: np.random.Generator) -> np.ndarray:
+    """Rows (field, coefficient) from the prior, with its mean and its template."""
+    if component.prior is None or component.prior.weight is None:
+        raise component.error(
+            "it has no prior of known strength to draw from; give one, or give its truth to `observe`"
+        )
+    covariance = spectra.covariance(component, kinds, grid, lmax)
+    covariance, mean, coupling = prior_terms(component, kinds, covariance, grid, lmax)
+    space = ProductSpace([grid.modes(lmax)] * len(kinds))
+    return _gaussian(space, covariance, rng, coupling) + (0 if mean is None else mean)
+
+
+def _tail(
+    component: Component, kinds: str, grid: Geometry, lmax: int, top: int, rng: np.random.Generator
+) -> np.ndarray:
+    """Rows (field, coefficient) up to `top` that are zero up to `lmax`."""
+    covariance = spectra.covariance(component, kinds, grid, top)
+    covariance[: grid.modes(lmax).degrees] = 0
+    return _gaussian(ProductSpace([grid.modes(top)] * len(kinds)), covariance, rng)
+
+
+def _gaussian(
+    space: ProductSpace, covariance: np.ndarray, rng: np.random.Generator, coupling: np.ndarray | None = None
+) -> np.ndarray:
+    """C (Uᵀξ − Λt), where UᵀU = C⁻¹. It is zero on free modes."""
+    prior = HarmonicPrecision(space, covariance)
+    force = prior.root.apply_adjoint(space.normal(rng)) - (0 if coupling is None else coupling.reshape(-1))
+    held = np.where(prior.held[:, :, None] & prior.held[:, None, :], covariance, 0)
+    return PerDegree(held, space).apply(force).reshape(len(space.parts), -1)
