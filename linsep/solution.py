@@ -11,12 +11,12 @@ from typing import Any
 import numpy as np
 
 from .inference.amplitudes import amplitude_errors
-from .inference.verdict import Verdict, judge
 from .model.quantities import in_unit
-from .operators.templates import MarginalisedNoise
 from .posterior import Posterior
 from .solvers.stop_rule import Spectrum
 from .system import HarmonicSystem, PixelSystem, System
+from .system.grids import requested_grid
+from .system.residuals import BandFit, band_fits, residual
 from .system.unknowns import Unknowns
 
 
@@ -66,16 +66,26 @@ class DetachedSolution:
         nside: int | None = None,
         fwhm: float | None = None,
         *,
+        grid: Any = None,
+        coordinates: str | None = None,
         pixel_window: bool = False,
         root: int | None = None,
     ) -> np.ndarray:
-        """A component's RING map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin. A patch keeps its shape.
+        """A component's map, (I, Q, U) if it is polarised, smoothed by `fwhm` arcmin, on the finest band's grid.
 
+        `nside` asks for a HEALPix RING map, in the solution's `coordinates` or in others ("G", "E" or "C"). `grid`
+        asks for the pixels of a band, of an enmap, or of a CAR geometry (shape, wcs).
         With `pixel_window` each value is the mean over its pixel, as in an observed map, and not that at its centre.
         Under MPI, `root` is the rank of each group that needs the map; the others may get an empty array.
         """
-        share = self.unknowns.map_share(self.x, name, nside, in_unit(fwhm, "arcmin", "`fwhm`"), pixel_window)
-        return self.unknowns.join(share, nside, root)
+        where = requested_grid(self.unknowns.geometry, nside, grid, coordinates)
+        share = self.unknowns.map_share(self.x, name, where, in_unit(fwhm, "arcmin", "`fwhm`"), pixel_window)
+        return self.unknowns.join(share, where, root)
+
+    @property
+    def coordinates(self) -> str | None:
+        """Those of `alm` and of HEALPix maps: "G", "E" or "C", or None if no band names any."""
+        return self.unknowns.geometry.whole_sky(0).coordinates
 
     def multipoles(self, name: str) -> np.ndarray:
         """The l of each entry of `spectrum`. On a patch, every mode has its own."""
@@ -159,45 +169,27 @@ class Solution(DetachedSolution):
         return rows[0].copy() if len(rows) == 1 else np.array(rows)
 
     def residual(self, band: str | int, *, root: int | None = None) -> np.ndarray:
-        """A band's data less the model, offsets and templates, in µK_CMB. `band` is its name or its index."""
-        index = self.problem.band_index(band)
-        observation = self.system.observations[index]
-        (residual,) = self._residuals([index])
-        if isinstance(observation.noise, MarginalisedNoise):
-            residual = observation.noise.remove(residual)
-        return observation.as_map(residual, root)
+        """A band's data less the sky, offsets and templates, in µK_CMB. `band` is its name or its index.
 
-    def _residuals(self, bands: Sequence[int]) -> Iterator[np.ndarray]:
-        for index, model in zip(bands, self.system.predict(self.x, bands), strict=True):
-            data = self.system.observations[index].data(None if self.data is None else self.data[index])
-            yield np.subtract(data, model, out=data)
+        It holds all the noise, correlated or not, and the sky past lmax.
+        """
+        index = self.problem.band_index(band)
+        return self.system.observations[index].as_map(residual(self.system, self.x, index, self.data), root)
 
     @cached_property
-    def _fit(self) -> tuple[dict[str, ChiSquared], dict[str, dict[str, float]]]:
-        chi_squared, amplitudes, observations = {}, {}, self.system.observations
-        for observation, residual in zip(observations, self._residuals(range(len(observations))), strict=True):
-            noise = observation.noise
-            if isinstance(noise, MarginalisedNoise):
-                values = noise.amplitudes(residual)
-                amplitudes[observation.name] = dict(zip(observation.template_names, values.tolist(), strict=True))
-                residual -= noise.templates.apply(values)
-            chi_squared[observation.name] = ChiSquared(noise.domain.dot(residual, noise.apply(residual)), noise.count)
-        return chi_squared, amplitudes
+    def _fits(self) -> dict[str, BandFit]:
+        names = (observation.name for observation in self.system.observations)
+        return dict(zip(names, band_fits(self.system, self.x, self.data), strict=True))
 
     @property
     def chi_squared(self) -> dict[str, ChiSquared]:
         """By band."""
-        return self._fit[0]
+        return {name: ChiSquared(fit.chi_squared, fit.count) for name, fit in self._fits.items()}
 
     @property
     def amplitudes(self) -> dict[str, dict[str, float]]:
         """By band, its fitted offsets in µK_CMB and its templates' amplitudes in µK_CMB per unit of the template."""
-        return self._fit[1]
-
-    @cached_property
-    def verdict(self) -> Verdict:
-        """Whether the model fits, and if not the likely cause. It is for a mean, and costs a third of a solve."""
-        return judge(self.posterior, self.x, self.data)
+        return {name: fit.amplitudes for name, fit in self._fits.items() if fit.amplitudes}
 
     @cached_property
     def amplitude_errors(self) -> dict[str, dict[str, float]]:

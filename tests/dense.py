@@ -59,7 +59,7 @@ def sphere_sky(seed=0, masked=True, noise=1.0):
     rng = np.random.default_rng(seed)
     components = [
         ls.Component("cmb", sed=[1.0, 1.0, 1.0], prior=ls.HarmonicPrior(red_spectrum(14)), lmax=14),
-        ls.Component("dust", sed=[0.1, 0.6, 3.0], prior=ls.HarmonicPrior(red_spectrum(20, 300.0, -3.0)), lmax=10),
+        ls.Component("dust", sed=[0.1, 0.6, 3.0], prior=ls.HarmonicPrior(red_spectrum(10, 300.0, -3.0)), lmax=10),
     ]
     truth = [rng.normal(size=(c.lmax + 1) ** 2) * np.sqrt(c.prior.cl[degrees(c.lmax)]) for c in components]
     bands = []

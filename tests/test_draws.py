@@ -54,7 +54,8 @@ def test_draws_with_offsets_have_the_covariance_of_the_marginalised_system():
     extra = np.random.default_rng(0).normal(size=768)
     problem = ls.Problem([bands[0], *(replace(b, offsets=True, templates={"t": extra}) for b in bands[1:])], components)
     noise = problem.observations[1].noise
-    assert_allclose((noise.root.T @ noise.root).dense(), noise.dense(), atol=1e-10)
+    root = np.array([noise.colour(unit) for unit in np.eye(noise.domain.size)])
+    assert_allclose(root.T @ root, noise.dense(), atol=1e-10)
     draws, matrix = problem.sample(30), problem.system.matrix
     energy = np.mean([(draw.x - draws.mean.x) @ (matrix @ (draw.x - draws.mean.x)) for draw in draws])
     assert energy / 346 == pytest.approx(1, abs=4 * np.sqrt(2 / (30 * 346)))

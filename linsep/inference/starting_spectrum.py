@@ -19,7 +19,7 @@ from ..system.observation import finest_geometry
 REACH = 2
 
 
-def with_power_laws(observations: Sequence[Observation], components: Sequence[Component]) -> list[Component]:
+def with_spectra_settled(observations: Sequence[Observation], components: Sequence[Component]) -> list[Component]:
     """The components, with each `PowerLawPrior` written out as a spectrum, and with their default lmax."""
     written = [
         replace(c, prior=_spectrum(observations, c, c.prior)) if isinstance(c.prior, PowerLawPrior) else c

@@ -12,7 +12,7 @@ from typing import Any, Self
 import numpy as np
 
 from ..errors import InputError
-from ..inference.starting_spectrum import with_power_laws
+from ..inference.starting_spectrum import with_spectra_settled
 from ..inference.starting_theta import with_starting_theta
 from ..model.band import Band
 from ..model.band_checks import check_bands_together
@@ -82,14 +82,14 @@ class Definition:
         preconditioners = Preconditioners(options["preconditioner"]) if earlier is None else earlier.preconditioners
         if earlier is not None and layout == earlier.layout:
             observations = [
-                o if o.noise_scale == band.noise_scale else o.with_noise_scaled(band.noise_scale / o.noise_scale)
+                o.with_band(gain=band.gain, noise_scale=band.noise_scale, noise_spectrum=band.noise_spectrum)
                 for o, band in zip(earlier.observations, self.bands, strict=True)
             ]
         else:
             self.groups = self._spread_groups if layout.spread else self._spread_groups.singly()
             bands = [fit_for(self.groups.within, band) for band in _uniquely_named(self.bands)]
             observations = list(map(Observation.of, bands, geometries(bands, self.groups.within, layout.padding)))
-        components = with_starting_theta(layout, observations, with_power_laws(observations, components))
+        components = with_starting_theta(layout, observations, with_spectra_settled(observations, components))
         system = assemble(layout, observations, components, options["terms"])
         self.posterior = Posterior(system, components, layout, self.groups, preconditioners)
 

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import ArrayLike
 
-from ..inference.starting_spectrum import with_power_laws
+from ..inference.starting_spectrum import with_spectra_settled
 from ..model.band import Band
 from ..model.component import Component
 from ..model.priors import PowerLawPrior
@@ -91,7 +91,7 @@ def _as_in_a_problem(
     if not (unsettled := list(filter(is_open, components))):
         return list(components)
     observations = [Observation.of(blank_band(band), grid) for band, grid in zip(bands, grids, strict=True)]
-    settled = {component.name: component for component in with_power_laws(observations, unsettled)}
+    settled = {component.name: component for component in with_spectra_settled(observations, unsettled)}
     return [settled.get(component.name, component) for component in components]
 
 

@@ -40,7 +40,7 @@ class System(ABC):
     space: ProductSpace
     observations: tuple[Observation, ...]
     mixing: Operator
-    samplers: tuple[Operator, ...]
+    syntheses: tuple[Operator, ...]
     prior: Precision
     mean: np.ndarray | None = None
     coupling: np.ndarray | None = None
@@ -87,8 +87,8 @@ class System(ABC):
             return float(np.abs(np.log(mine[moved]) - np.log(theirs[moved])).max(initial=0))
 
     @property
-    def syntheses(self) -> tuple[Operator, ...]:
-        return self.samplers
+    def samplers(self) -> tuple[Operator, ...]:
+        return self.syntheses
 
     @cached_property
     def response(self) -> Operator:

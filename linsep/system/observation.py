@@ -257,7 +257,3 @@ def whole_maps(geometry: Geometry, rows: np.ndarray, root: int | None = None) ->
     """One map or a stack of them, from this rank's pixels. Given a `root`, the other ranks get empty ones."""
     maps = [geometry.to_map(row, root) for row in rows]
     return maps[0] if len(maps) == 1 else np.array(maps)
-
-
-def blank(geometry: Geometry) -> float:
-    return geometry.blank

@@ -49,7 +49,7 @@ def _whole_degrees_only(observation: Observation) -> Observation:
     noise = observation.noise
     if not isinstance(noise, MarginalisedNoise):
         return observation
-    if not noise.templates.level_count:
+    if not observation.fits_degree(0):
         return replace(observation, noise=noise.plain, template_names=())
     levels = TemplateMaps(noise.domain, observation.geometry.zero_levels(observation.fits_degree(1)), [])
     if (names := observation.template_names[: levels.level_count]) == observation.template_names:

@@ -89,7 +89,7 @@ class HarmonicSystem(System):
             space=space,
             observations=tuple(observations),
             mixing=mixing,
-            samplers=syntheses,
+            syntheses=syntheses,
             prior=prior,
             mean=None if mean is None else prior.restrict(mean),
             coupling=None if coupling is None else prior.restrict(coupling),
@@ -106,7 +106,7 @@ class HarmonicSystem(System):
         """The system with the operators of its own tables, which `replace` may have changed."""
         parts = self.fields, self.observations, self.band_lmax, self.deviations, self.layered
         mixing, syntheses = Response(self.blocks, self.rows, self.prior, *parts).operators(dtype)
-        return replace(self, mixing=mixing, samplers=syntheses)
+        return replace(self, mixing=mixing, syntheses=syntheses)
 
     @cached_property
     def uniform(self) -> "HarmonicSystem":

@@ -12,7 +12,6 @@ from ...model.component import Component
 from ...model.term import Term
 from ...operators.base import Diagonal, Operator
 from ...operators.geometry import Geometry
-from ...operators.patch import Patch
 from ...operators.per_pixel import Elimination, PerPixel, weighted_gram
 from ...operators.pixel_precision import MapPrecision, PixelPrecision
 from ...operators.smoothing import Laplacian, SquaredLaplacian
@@ -53,7 +52,7 @@ class PixelSystem(System):
             space=prior.space,
             observations=tuple(observations),
             mixing=PerPixel(_mixing_blocks(observations, components, fields), geometry.pixels),
-            samplers=(Diagonal(geometry.pixels),) * len(observations),
+            syntheses=(Diagonal(geometry.pixels),) * len(observations),
             prior=prior,
             mean=np.concatenate([_mean(component, geometry) for component in components]) if has_mean else None,
         )
@@ -178,7 +177,7 @@ def _mean(component: Component, geometry: Geometry) -> np.ndarray:
     if not is_alm:
         given = as_real(component.mean, "mean", component.error).astype(np.float64)
         if given.shape == geometry.shape and is_good(given).all():
-            return geometry.to_vector(given, "symmetric") if isinstance(geometry, Patch) else given
+            return geometry.extend(given)
     modes = coefficients(component.mean, "mean", component, "T", geometry, geometry.lmax, is_alm=is_alm)[0]
     return geometry.synthesis(geometry.lmax).apply(modes[0])
 

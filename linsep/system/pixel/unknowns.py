@@ -5,9 +5,9 @@ from typing import ClassVar
 
 import numpy as np
 
+from ...operators.geometry import Geometry
 from ...operators.harmonic import PerDegree
 from ..harmonic.unknowns import output_grid
-from ..observation import blank
 from ..unknowns import Unknowns
 
 LEAST_COVERAGE = 0.5  # a smoothed or regridded map has a value where this much of its kernel is on determined pixels
@@ -41,7 +41,9 @@ class PixelUnknowns(Unknowns):
     def spectrum(self, x: np.ndarray, component: str) -> np.ndarray:
         return self.geometry.modes(self.geometry.lmax).spectrum(self._coefficients(x, component))
 
-    def map(self, x: np.ndarray, component: str, nside: int | None = None, fwhm: float | None = None) -> np.ndarray:
+    def map(
+        self, x: np.ndarray, component: str, nside: int | Geometry | None = None, fwhm: float | None = None
+    ) -> np.ndarray:
         own, grid = self.geometry, output_grid(self.geometry, nside, fwhm)
         values, known = self._determined(x, component)
         if grid is not own or fwhm:
@@ -54,4 +56,4 @@ class PixelUnknowns(Unknowns):
             coverage = resample.apply(own.analyse(known.astype(np.float64), own.lmax))
             known = (coverage >= LEAST_COVERAGE) & (known if grid is own else True)
             values /= np.maximum(coverage, LEAST_COVERAGE)
-        return grid.to_map(np.where(known, values, blank(grid)))
+        return grid.to_map(np.where(known, values, grid.blank))
