@@ -53,7 +53,10 @@ def test_a_prior_mean(mean):
 
 def test_a_component_that_is_pinned_to_its_mean_is_still_subtracted():
     bands, (cmb, dust) = sphere_sky()
-    components = [replace(cmb, lmax=4), replace(dust, prior=ls.HarmonicPrior(np.full(11, 1e-20)), mean=to_alm(T, 10))]
+    components = [
+        replace(cmb, prior=ls.HarmonicPrior(cmb.prior.cl[:5]), lmax=4),
+        replace(dust, prior=ls.HarmonicPrior(np.full(11, 1e-20)), mean=to_alm(T, 10)),
+    ]
     found = ls.Problem(bands, components).solve(0.01)
     cleaned = [
         replace(b, data=b.data - sed * synthesis(hp.get_nside(b.data), 10) @ (b.beam[ELL] * T))
@@ -77,7 +80,7 @@ def test_a_template_with_r_of_09_cuts_the_squared_error_from_050_to_016(geometry
         t = 0.9 * sky + 0.19**0.5 * other
     band = ls.Band(frequency=100, data=sky + rng.normal(size=sky.shape) / area**0.5, variance=1 / area, **where)
     for template, expected in [(None, 0.5), (ls.Template(map=37 * t, correlation=0.9), 0.16)]:
-        component = ls.Component("sky", [1.0], ls.HarmonicPrior(np.ones(300)), lmax, template)
+        component = ls.Component("sky", [1.0], ls.HarmonicPrior(np.ones((lmax or 253) + 1)), lmax, template)
         found = ls.Problem([band], [component], padding=0).solve().map("sky")
         error = area * np.sum((found - sky) ** 2) / (sky.size if lmax is None else s.size)
         assert error == pytest.approx(expected, rel=0.05)
@@ -99,7 +102,7 @@ def test_eq_9_on_a_masked_oblong_patch():
     data, t, mask = *rng.normal(size=(2, *shape)), rng.random(shape) > 0.3
     basis, _ = dct_basis(shape, 60.0)
     band = ls.Band(frequency=100, data=data, variance=0.5, mask=mask, pixel_size=60.0)
-    sky = ls.Component("sky", [1.0], ls.HarmonicPrior(np.full(300, 1e-3)), template=ls.Template(map=t, coupling=-900.0))
+    sky = ls.Component("sky", [1.0], ls.HarmonicPrior(np.full(226, 1e-3)), template=ls.Template(map=t, coupling=-900.0))
     solution = ls.Problem([band], [sky], padding=0).solve(0.01)
     matrix = basis.T @ (2 * mask.reshape(-1, 1) * basis) + 1e3 * np.eye(70)
     rhs = basis.T @ (2 * mask * data).ravel() + 900 * np.linalg.solve(basis, t.ravel())

@@ -9,6 +9,7 @@ from ..model.component import Component
 from ..model.priors import HarmonicPrior, PowerLawPrior
 from ..operators.geometry import FIELDS
 from ..system import Observation
+from ..system.beams import isotropic_transfer
 from ..system.harmonic.reach import with_default_lmax
 from ..system.harmonic.spectra import component_lmax
 from ..system.mixing import band_response
@@ -53,7 +54,7 @@ def _largest_amplitude(
             continue
         grid = observation.geometry
         lowest = max(2, np.pi / grid.sky_area**0.5)  # a patch holds no longer waves
-        power = (2 * ell + 1) / (4 * np.pi) * shape * observation.isotropic_transfer(ell[-1])[:, rows[0]] ** 2
+        power = (2 * ell + 1) / (4 * np.pi) * shape * isotropic_transfer(observation.band, grid, ell[-1])[rows[0]] ** 2
         variance = power[ell >= lowest].sum() * np.mean(band_response(component, bands, index, polarized) ** 2)
         per_unit = variance * observation.own_weight[rows].mean() * grid.pixel_area
         if per_unit > 0:

@@ -26,12 +26,17 @@ LONGEST_TAIL = 3  # times the grid's last multipole; only a band with no beam an
 
 @dataclass(frozen=True, eq=False)
 class Signal:
-    """One component's harmonic fields by kind ("T", "E" or "B"). They go on to `top`, and solutions to `lmax`."""
+    """One component's harmonic fields by kind ("T", "E" or "B"). They go on to `top`, and solutions to `lmax`.
+
+    Attributes:
+        aliased: On a patch, a map of unit white noise that stands for the power which its modes cannot hold.
+    """
 
     component: Component
     lmax: int
     top: int
     fields: dict[str, np.ndarray]
+    aliased: np.ndarray | None = None
 
     def stack(self, kinds: str) -> np.ndarray:
         zeros = np.zeros(next(iter(self.fields.values())).size)
@@ -67,6 +72,7 @@ def draw_signals(
         kinds = spectra.field_kinds(component, polarized)
         lmax = spectra.component_lmax(component, grid)
         top = _tail_end(component, grid, lmax)
+        aliased = None
         if (given := {**maps, **alm}.get(component.name)) is not None:
             rows, _ = coefficients(given, "truth", component, kinds, grid, top, is_alm=component.name in alm)
         else:
@@ -74,7 +80,9 @@ def draw_signals(
             if top > lmax:
                 rows = np.array([resized(row, grid, lmax, top) for row in rows])
                 rows += _tail(component, kinds, grid, lmax, top, rng)
-        signals.append(Signal(component, lmax, top, dict(zip(kinds, rows, strict=True))))
+            if grid.is_flat and goes_past(component, lmax):
+                aliased = grid.pixels.normal(rng)
+        signals.append(Signal(component, lmax, top, dict(zip(kinds, rows, strict=True)), aliased))
     return signals
 
 

@@ -18,6 +18,7 @@ from ..system import Field, HarmonicSystem, Observation
 from ..system.band_maps import BandMaps
 from ..system.beams import beam_rows, continued_beam
 from ..system.grids import default_padding, geometries
+from ..system.harmonic.reach import variance_past
 from ..system.harmonic.unknowns import HarmonicUnknowns
 from ..system.mixing import band_response
 from .noise import NoiseMaker
@@ -100,7 +101,11 @@ def observe(
     noise_maker = NoiseMaker(rng, max(grid.lmax for grid in grids))
     observed = []
     for index, (band, grid) in enumerate(zip(bands, grids, strict=True)):
-        data = _clean_maps(constant, bands, index, grid, finest, next(products, None))
+        extra = next(products, None)
+        for signal in signals:
+            if signal.aliased is not None:
+                extra = _aliased_map(signal, bands, index, grid) + (0 if extra is None else extra)
+        data = _clean_maps(constant, bands, index, grid, finest, extra)
         if noise:
             quietest = noise_maker.add_to(data, BandMaps(band, grid))
             largest = max(np.nanmax(data), -np.nanmin(data))
@@ -134,6 +139,11 @@ def _varying_maps(signals: Sequence[Signal], bands: Sequence[Band], grids: Seque
     observations = [_unmasked(band, grid, signals) for band, grid in zip(bands, grids, strict=True)]
     system = HarmonicSystem.assemble(observations, free)
     return system.predict(np.concatenate([field for signal in signals for field in signal.fields.values()]))
+
+
+def _aliased_map(signal: Signal, bands: Sequence[Band], index: int, grid: Geometry) -> np.ndarray:
+    sign = np.sign(band_response(signal.component, bands, index).mean())
+    return sign * np.sqrt(variance_past(signal.top, signal.component, bands, index, grid)) * signal.aliased
 
 
 def _clean_maps(

@@ -4,7 +4,8 @@ from typing import Any
 
 import numpy as np
 
-from ..operators.geometry import Geometry
+from ..model.band import Band
+from ..operators.geometry import FIELDS, Geometry, gaussian_beam
 from .arrays import Refusal, as_table
 
 BEAM_FLOOR = 1e-3  # a beam has ended once it is below this
@@ -45,3 +46,15 @@ def continued_beam(rows: np.ndarray, lmax: int) -> np.ndarray:
     fall = np.divide(last, peak, out=np.zeros_like(last), where=last > BEAM_FLOOR)
     ell = np.arange(end + 1.0, lmax + 1)
     return np.hstack([rows, peak * fall ** (ell * (ell + 1) / max(end * (end + 1), 1))])
+
+
+def isotropic_transfer(band: Band, grid: Geometry, lmax: int) -> np.ndarray:
+    """About the band's beam times its pixel window, as rows T, E or B from l = 0, however far its `beam` was given."""
+    ell = np.arange(lmax + 1.0)
+    kinds = FIELDS[band.stokes]
+    if band.beam is None:
+        rows = np.array([gaussian_beam(band.fwhm or 0, ell, spin=2 * (kind != "T")) for kind in kinds])
+    else:
+        rows = continued_beam(beam_rows(band.beam, kinds, band.error), lmax)
+    # A square pixel's kernel has a variance of a twelfth of its area.
+    return rows * np.exp(-(ell**2) * grid.pixel_area / 24) if band.has_pixel_window else rows

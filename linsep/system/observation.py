@@ -10,14 +10,14 @@ import numpy as np
 
 from ..model.band import Band
 from ..operators.base import Operator
-from ..operators.geometry import FIELDS, Geometry, gaussian_beam
+from ..operators.geometry import FIELDS, Geometry
 from ..operators.noise import Noise
 from ..operators.templates import MarginalisedNoise, TemplateMaps
 from .arrays import is_good
 from .band_filter import band_filter
 from .band_maps import BandMaps
 from .band_noise import band_noise
-from .beams import beam_rows, beam_table, continued_beam
+from .beams import beam_table
 from .correlated_noise import CorrelatedNoise, split_noise
 
 log = logging.getLogger("linsep")
@@ -195,18 +195,6 @@ class Observation:
         geometry = self.geometry
         transform = geometry.windowed_synthesis if self.band.has_pixel_window else geometry.synthesis
         return transform(lmax, self.stokes, needed)
-
-    def isotropic_transfer(self, lmax: int) -> np.ndarray:
-        """About `transfer`, for l = 0, 1, … `lmax` on any grid and however far its `beam` was given."""
-        ell = np.arange(lmax + 1.0)
-        kinds = FIELDS[self.stokes]
-        if self.band.beam is None:
-            table = np.column_stack([gaussian_beam(self.band.fwhm or 0, ell, spin=2 * (k != "T")) for k in kinds])
-        else:
-            table = continued_beam(beam_rows(self.band.beam, kinds, self.band.error), lmax).T
-        if self.band.has_pixel_window:  # a square pixel's kernel has a variance of a twelfth of its area
-            table = table * np.exp(-(ell**2) * self.geometry.pixel_area / 24)[:, None]
-        return table
 
     def _with_templates(self) -> "Observation":
         band = self.band

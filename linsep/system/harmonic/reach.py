@@ -12,8 +12,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from ...model.band import Band
 from ...model.component import Component, DefaultLmax
 from ...operators.geometry import FIELDS, Geometry
+from ..beams import isotropic_transfer
 from ..mixing import band_response
 from ..observation import Observation, finest_geometry
 from . import spectra
@@ -95,12 +97,10 @@ def _power(component: Component, free: float = 0.0) -> np.ndarray:
     return np.where(has_field, np.where(np.isinf(power), free, power), 0)
 
 
-def _squared_response(observations: Sequence[Observation], band: int, component: Component, lmax: int) -> np.ndarray:
+def _squared_response(component: Component, bands: Sequence[Band], band: int, grid: Geometry, lmax: int) -> np.ndarray:
     """f² b_l² as the rows T, E and B from l = 0, with zeros for what the band does not hold."""
-    observation = observations[band]
-    bands = [each.band for each in observations]
     response = np.zeros((3, lmax + 1))
-    for kind, beam in zip(FIELDS[observation.stokes], observation.isotropic_transfer(lmax).T, strict=True):
+    for kind, beam in zip(FIELDS[bands[band].stokes], isotropic_transfer(bands[band], grid, lmax), strict=True):
         response["TEB".index(kind)] = np.mean(band_response(component, bands, band, kind != "T") ** 2) * beam**2
     return response
 
@@ -117,27 +117,32 @@ def _information(observations: Sequence[Observation], band: int, component: Comp
             if part.rows.start <= row < part.rows.stop:
                 total = np.maximum(part.stated[:, row - part.rows.start], part.white)
                 weights["TEB".index(kind)] *= part.white / np.interp(ell, grid.modes(grid.lmax).ell, total)
-    return weights * _squared_response(observations, band, component, lmax)
+    return weights * _squared_response(component, [each.band for each in observations], band, grid, lmax)
 
 
 def with_unresolved_sky(observations: Sequence[Observation], components: Sequence[Component]) -> list[Observation]:
     """The bands, with the variance of what the components' priors hold past their lmax in place of any earlier one."""
     finest = finest_geometry(observations)
-    variances = np.zeros((len(observations), 3))
+    bands = [observation.band for observation in observations]
+    variances = [np.zeros(len(band.stokes)) for band in bands]
     for component in components:
-        lmax = spectra.component_lmax(component, finest)
-        if not goes_past(component, lmax):
-            continue
-        power = _power(component)
-        ell = np.arange(power.shape[1])
-        per_multipole = power * (2 * ell + 1) / (4 * np.pi) * (ell > lmax)
-        for band, by_stokes in enumerate(variances):
-            t, e, b = (per_multipole * _squared_response(observations, band, component, ell[-1])).sum(axis=1)
-            by_stokes += t, (e + b) / 2, (e + b) / 2
-    return [
-        _with_variance(observation, by_stokes[["IQU".index(stokes) for stokes in observation.stokes]])
-        for observation, by_stokes in zip(observations, variances, strict=True)
-    ]
+        if goes_past(component, lmax := spectra.component_lmax(component, finest)):
+            for band, observation in enumerate(observations):
+                variances[band] += variance_past(lmax, component, bands, band, observation.geometry)
+    return list(map(_with_variance, observations, variances))
+
+
+def variance_past(lmax: int, component: Component, bands: Sequence[Band], band: int, grid: Geometry) -> np.ndarray:
+    """For each Stokes parameter of one band, the variance in µK² of what the component's modes to `lmax` leave out."""
+    power = _power(component)
+    ell = np.arange(power.shape[1])
+    left_out = 1.0 * (ell > lmax)
+    if grid.is_flat:  # its modes fill a square, which holds only a part of each ring past π over a pixel's side
+        outside = 4 / np.pi * np.arccos(np.pi / np.maximum(ell * grid.pixel_area**0.5, np.pi))
+        left_out = np.maximum(left_out, np.minimum(outside, 1))
+    response = _squared_response(component, bands, band, grid, ell[-1])
+    t, e, b = (power * response) @ (left_out * (2 * ell + 1) / (4 * np.pi))
+    return np.array([t if stokes == "I" else (e + b) / 2 for stokes in bands[band].stokes])
 
 
 def _with_variance(observation: Observation, variances: np.ndarray) -> Observation:
