@@ -80,7 +80,7 @@ def test_a_template_with_r_of_09_cuts_the_squared_error_from_050_to_016(geometry
         t = 0.9 * sky + 0.19**0.5 * other
     band = ls.Band(frequency=100, data=sky + rng.normal(size=sky.shape) / area**0.5, variance=1 / area, **where)
     for template, expected in [(None, 0.5), (ls.Template(map=37 * t, correlation=0.9), 0.16)]:
-        component = ls.Component("sky", [1.0], ls.HarmonicPrior(np.ones((lmax or 253) + 1)), lmax, template)
+        component = ls.Component("sky", [1.0], ls.HarmonicPrior(np.ones((lmax or 252) + 1)), lmax, template)
         found = ls.Problem([band], [component], padding=0).solve().map("sky")
         error = area * np.sum((found - sky) ** 2) / (sky.size if lmax is None else s.size)
         assert error == pytest.approx(expected, rel=0.05)
@@ -102,7 +102,7 @@ def test_eq_9_on_a_masked_oblong_patch():
     data, t, mask = *rng.normal(size=(2, *shape)), rng.random(shape) > 0.3
     basis, _ = dct_basis(shape, 60.0)
     band = ls.Band(frequency=100, data=data, variance=0.5, mask=mask, pixel_size=60.0)
-    sky = ls.Component("sky", [1.0], ls.HarmonicPrior(np.full(226, 1e-3)), template=ls.Template(map=t, coupling=-900.0))
+    sky = ls.Component("sky", [1.0], ls.HarmonicPrior(np.full(225, 1e-3)), template=ls.Template(map=t, coupling=-900.0))
     solution = ls.Problem([band], [sky], padding=0).solve(0.01)
     matrix = basis.T @ (2 * mask.reshape(-1, 1) * basis) + 1e3 * np.eye(70)
     rhs = basis.T @ (2 * mask * data).ravel() + 900 * np.linalg.solve(basis, t.ravel())

@@ -1,7 +1,7 @@
 """What stands in for a flat prior on a patch whose bands have beams.
 
 A beam lets the pixels near the edge see the sky outside, so the patch needs a margin; and in the margin nothing would
-hold a component with no prior. It gets one that is far wider, at every l, than the data allow it to be.
+hold a component with no prior. It gets one that is wider, at every l, than the data allow it to be.
 """
 
 import logging
@@ -19,7 +19,8 @@ from ..system.mixing import band_response
 log = logging.getLogger("linsep")
 
 # The prior's variance over the most that the data allow. It moves a mode by at most the inverse of this, in σ.
-WIDTH = 100.0
+# At 100 a deep patch took six times the iterations, and its errors at the edge were half as large again.
+WIDTH = 10.0
 RING_GROWTH = 1.3  # the data's power is averaged over rings that each hold this many times the modes below them,
 FIRST_RING = 8  # after a first one of so many
 BLANK_BELOW = 1e-6  # of the noise power
@@ -39,8 +40,9 @@ def _wide_prior(observations: Sequence[Observation], component: Component) -> Wi
         response = np.mean(band_response(component, bands, index) ** 2) * observation.transfer(lmax)[:, 0] ** 2
         with np.errstate(divide="ignore", over="ignore"):
             limit = np.minimum(limit, _power(observation, lmax, component) / response)
-    log.info("component %r: in the patch's margin, a prior %g times wider than the data holds it", component.name, WIDTH)
-    return WidePrior(grid.modes(lmax).ell, WIDTH * limit)
+    log.info("component %r: to have a margin, it gets a prior %g times wider than the data", component.name, WIDTH)
+    # No sky is bluer than white noise, so a limit also holds for all later modes, which the beams may hide.
+    return WidePrior(grid.modes(lmax).ell, WIDTH * np.minimum.accumulate(limit))
 
 
 def _power(observation: Observation, lmax: int, component: Component) -> np.ndarray:

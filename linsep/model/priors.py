@@ -23,6 +23,7 @@ class Prior:
         is_gaussian: If not, `spectra` and `precision_factor` describe the Gaussian that it resembles.
         is_local: Whether pixel unknowns can take it.
         is_guess: Whether the shape of its spectrum is only a start, so that the evidence fits the slope too.
+        is_stand_in: Whether it takes the place of no prior at all, so that its weight is not to be fitted.
         has_one_weight: Whether T, E and B must share their θ.
         symbol: What reports call its weight.
     """
@@ -30,6 +31,7 @@ class Prior:
     is_gaussian: ClassVar[bool] = True
     is_local: ClassVar[bool] = False
     is_guess: ClassVar[bool] = False
+    is_stand_in: ClassVar[bool] = False
     has_one_weight: ClassVar[bool] = False
     symbol: ClassVar[str] = "θ"
 
@@ -51,6 +53,11 @@ class Prior:
         return getattr(self, "theta", 1.0)
 
     @property
+    def is_flat(self) -> bool:
+        """Whether a weight of zero leaves some field free."""
+        return bool(np.any(np.equal(self.weight, 0)))
+
+    @property
     def precision_factor(self) -> Any:
         """What multiplies the inverse of `spectra` or `variances`."""
         return self.weight
@@ -69,6 +76,24 @@ class FlatPrior(Prior):
 
     def variances(self, geometry: Geometry, lmax: int) -> np.ndarray:
         return np.full(geometry.modes(lmax).degrees, np.inf)
+
+
+@dataclass(frozen=True, eq=False)
+class WidePrior(Prior):
+    """What a problem puts in place of a flat prior on a patch with a margin: the variance `cl` at multipoles `ell`."""
+
+    is_stand_in: ClassVar[bool] = True
+
+    ell: np.ndarray
+    cl: np.ndarray
+    theta: float = 1.0
+
+    def variances(self, geometry: Geometry, lmax: int) -> np.ndarray:
+        ell = geometry.modes(lmax).ell
+        return self.cl if np.array_equal(ell, self.ell) else np.interp(ell, self.ell, self.cl)
+
+    def __repr__(self) -> str:
+        return "WidePrior()"
 
 
 @dataclass(frozen=True, eq=False)

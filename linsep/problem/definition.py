@@ -14,6 +14,7 @@ import numpy as np
 from ..errors import InputError
 from ..inference.starting_spectrum import with_spectra_settled
 from ..inference.starting_theta import with_starting_theta
+from ..inference.wide_prior import with_wide_priors
 from ..model.band import Band
 from ..model.band_checks import check_bands_together
 from ..model.component import Component
@@ -89,6 +90,8 @@ class Definition:
             self.groups = self._spread_groups if layout.spread else self._spread_groups.singly()
             bands = [fit_for(self.groups.within, band) for band in _uniquely_named(self.bands)]
             observations = list(map(Observation.of, bands, geometries(bands, self.groups.within, layout.padding)))
+        if layout.padding and options["padding"] is None:
+            components = with_wide_priors(observations, components)
         components = with_starting_theta(layout, observations, with_spectra_settled(observations, components))
         system = assemble(layout, observations, components, options["terms"])
         self.posterior = Posterior(system, components, layout, self.groups, preconditioners)
@@ -130,7 +133,10 @@ class Definition:
             raise InputError(f"`priors` names {sorted(unknown)}, but the components are {list(self.lmax)}")
         components = [replace(c, prior=priors[c.name]) if c.name in priors else c for c in self.components]
         layout = choose_layout(self.bands, components, self._options["padding"], self._options["unknowns"])
-        if layout != self.posterior.layout or any(c.prior_or_flat.weight is None for c in components):
+        needs_data = any(
+            c.prior_or_flat.weight is None or (layout.padding and c.prior_or_flat.is_flat) for c in components
+        )
+        if layout != self.posterior.layout or needs_data:
             return self.with_components(components)
         other = copy(self)
         other.posterior = self.posterior.with_priors(components, KEEP_PRECONDITIONER)
@@ -168,6 +174,11 @@ class Definition:
     def unknowns(self) -> str:
         """Which were chosen: "harmonic" or "pixels"."""
         return self.system.unknowns.kind
+
+    @property
+    def unknowns_reason(self) -> str:
+        """Why those were chosen, such as "band '143 GHz' has a beam, a pixel window or a filter"."""
+        return self.posterior.layout.reason
 
     @property
     def lmax(self) -> dict[str, int]:

@@ -65,9 +65,9 @@ def resized(x: np.ndarray, geometry: Geometry, lmax: int, new: int) -> np.ndarra
 
 
 def find_deviations(
-    observations: Sequence[Observation], components: Sequence[Component], fields: Sequence[Field]
+    observations: Sequence[Observation], components: Sequence[Component], fields: Sequence[Field], *, beams: bool = True
 ) -> Iterator[Deviation]:
-    """One for each band, component and spin whose response is not the same everywhere."""
+    """One for each band, component and spin whose response is not the same everywhere. Pixels know no `beams`."""
     bands = [observation.band for observation in observations]
     for component, stokes, (index, observation) in product(components, ("I", "QU"), enumerate(observations)):
         mine = [i for i, f in enumerate(fields) if f.component == component.name and f.kind in FIELDS[stokes]]
@@ -80,7 +80,7 @@ def find_deviations(
         values = home.extend(response - response.mean())
         faintest = np.abs(response).min() / np.abs(response).mean()
         deviation = Deviation(index, stokes, range(mine[0], mine[-1] + 1), response.var(), faintest, home, values)
-        if (end := beam_end(observation)) is not None:
+        if beams and (end := beam_end(observation)) is not None:
             deviation = deviation.expanded(fields[mine[0]].lmax + end)
         yield deviation if home is observation.geometry else deviation.expanded(home.lmax)
 

@@ -163,7 +163,7 @@ def _mixing_blocks(
     """A as (band, component, pixel), with one pixel standing for all if no SED varies."""
     geometry = observations[0].geometry
     blocks = mixing_matrix([observation.band for observation in observations], components)[:, :, None]
-    if deviations := find_deviations(observations, components, fields):
+    if deviations := list(find_deviations(observations, components, fields, beams=False)):
         blocks = blocks.repeat(geometry.pixels.size, axis=2)
         for deviation in deviations:
             blocks[deviation.band, deviation.fields[0]] += deviation.on(geometry)
