@@ -127,13 +127,16 @@ class GridTables:
     def _tabulate(self, lmax: int) -> Recurrence:
         orders = np.arange(self._ranks.rank, lmax + 1, self._ranks.size)
         starts = np.append(0, np.cumsum((lmax - orders) // 2 + 1))
+        squares = (self._cosine**2).reshape(self.blocks, ROW, LANES)
         table = Recurrence(
             orders=orders,
             starts=starts,
-            steps=np.zeros((starts[-1] + 1, 2)),
+            steps=np.empty((starts[-1], 2)),
+            single_steps=np.empty((starts[-1], 2), np.float32),
             factors=np.empty((starts[-1], 3), np.float32),
-            squares=(self._cosine**2).reshape(self.blocks, ROW, LANES),
-            first=np.empty((len(orders), self.blocks), np.int64),
+            squares=squares,
+            remainders=(squares - squares.astype(np.float32)).astype(np.float32),
+            turns=np.empty((self.blocks, len(orders), 2), np.int64),
             seeds=aligned_empty((self.blocks, len(orders), 2, ROW, LANES), np.float64),
         )
         log2_sine = np.log2(np.maximum(self._sine, 1e-100)).reshape(self.blocks, BLOCK)

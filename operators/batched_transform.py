@@ -19,7 +19,7 @@ from .ring_fourier import Pixels, fourier_group, room_needed
 from .rings import Rings
 from .threads import side_by_side, thread_count
 
-SLAB = 128  # ring pairs per rank, unless the threads need more
+SLAB = 256  # ring pairs per rank, unless the threads need more
 GROUPS_PER_THREAD = 2
 # The lengths of chirped FFTs: within 25% of any need, and few enough that their plans are kept.
 CHIRP_SIZES = np.unique(np.outer([4, 5, 6, 9, 15], 2 ** np.arange(20)))

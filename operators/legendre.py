@@ -1,9 +1,16 @@
-"""Legendre transforms of several maps in single precision, which share one recurrence in double precision.
+"""Legendre transforms of several maps in single precision, which share one recurrence.
 
 Mirrored pairs of rings lie in the lanes of a row, and one row of them is a *block*. For each order and block, the
 recurrence fills a tile that stays in the nearest cache, and every map then multiplies the tile into its *terms*: for
 each step of `legendre_tables`, the real and imaginary coefficient of the even sum, then those of the odd sum.
 The four sums on each ring are `leg`, which is (map, block, order, 4, register, lane).
+
+The recurrence runs on Q_k = P_k / R_k, where R_k is P_k on the equator, in the form of a leapfrog:
+
+    E_k+1 = E_k + A_k R_k² cos²θ Q_k,        Q_k+1 = Q_k + E_k+1 / (R_k R_k+1).
+
+Its rounding errors grow only as the root of the steps, so single precision serves. Double precision is kept for the
+rings near the poles, and for the first steps, in which Q is too small for single.
 """
 
 from typing import NamedTuple
@@ -18,26 +25,32 @@ BLOCK = ROW * LANES
 TILE = 64  # steps; 16 kB with the widest rows
 NEGLIGIBLE = 2.0**-27  # the recurrence starts where it passes this, an eighth of single precision's rounding
 STEPS_PER_LOOK = 4  # while searching for that start
-BIAS = 1e-18  # added before rounding, since subnormal numbers are a hundred times slower on some processors
+# No value in a tile is smaller, since subnormal numbers are a hundred times slower on some processors.
+SMALLEST = 1e-22
+LEAST_SINGLE_SINE = 0.25  # the rounding of the recurrence grows as 1 / sin θ
 
 
 class Recurrence(NamedTuple):
     """For this rank's `orders`, up to some lmax. The steps of all orders lie end to end, from `starts` on.
 
     Attributes:
-        steps: (step, 2): A and B, with a spare step at the end.
-        factors: (step, 3): s ε_l+1, s ε_l+2 and s.
+        steps: (step, 2): the leapfrog's A_k R_k² and 1 / (R_k R_k+1).
+        single_steps: The same in single precision.
+        factors: (step, 3): s ε_l+1, s ε_l+2 and s, each times R.
         squares: (block, register, lane): cos²θ.
-        first: (order, block): the step at which the block's values begin to matter.
-        seeds: (block, order, 2, register, lane): P at that step and the one before.
+        remainders: What single precision rounds off those, which would move a ring by 1e-8 radians.
+        turns: (block, order, 2): the step at which the block begins to matter, and its first in single precision.
+        seeds: (block, order, 2, register, lane): Q and E at the first of those.
     """
 
     orders: np.ndarray
     starts: np.ndarray
     steps: np.ndarray
+    single_steps: np.ndarray
     factors: np.ndarray
     squares: np.ndarray
-    first: np.ndarray
+    remainders: np.ndarray
+    turns: np.ndarray
     seeds: np.ndarray
 
 
@@ -55,9 +68,9 @@ class Terms(NamedTuple):
 
 @kernel
 def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray, thread: int, threads: int) -> None:
-    """Fill `steps`, `factors`, `first` and `seeds`. `log2_sine` is (block, ring), and `log2_first` by m."""
+    """Fill all but the `orders`, `starts`, `squares` and `remainders`. `log2_sine` is (block, ring), and `log2_first` by m."""
     rows = np.empty((table.starts[1], 5))
-    state = np.empty((6, BLOCK))
+    equator = np.empty(table.starts[1])
     squares = table.squares.reshape(-1, BLOCK)
     seeds = table.seeds.reshape(-1, len(table.orders), 2 * BLOCK)
     for order in range(thread, len(table.orders), threads):
@@ -65,70 +78,74 @@ def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray
         start = table.starts[order]
         count = table.starts[order + 1] - start
         fill_recurrence(float(m), rows[:count])
+        previous, value = 0.0, 1.0
         for k in range(count):
-            for i in range(2):
-                table.steps[start + k, i] = rows[k, i]
+            following = rows[k, 1] * value - previous
+            equator[k] = value
+            table.single_steps[start + k, 0] = table.steps[start + k, 0] = rows[k, 0] * value**2
+            table.single_steps[start + k, 1] = table.steps[start + k, 1] = 1 / (value * following)
             for i in range(3):
-                table.factors[start + k, i] = rows[k, 2 + i]
-        hopeless = False
+                table.factors[start + k, i] = rows[k, 2 + i] * value
+            previous, value = value, following
+        steps = table.steps[start : start + count]
+        first = switch = 0
         for block in range(len(squares) - 1, -1, -1):  # from the equator, since nearer the pole an order starts later
-            first = count
-            if not hopeless:
-                first = _climb(
-                    rows, count, m, log2_first[m], log2_sine[block], squares[block], state, seeds[block, order]
-                )
-            table.first[order, block] = first
-            hopeless = first >= count
+            if first < count:
+                own = (log2_sine[block], squares[block], seeds[block, order])
+                first, switch = _climb(steps, equator, m, log2_first[m], *own)
+            table.turns[block, order, 0], table.turns[block, order, 1] = first, switch
 
 
 @kernel
 def _climb(
-    rows: np.ndarray,
-    count: int,
+    steps: np.ndarray,
+    equator: np.ndarray,
     m: int,
     log2_first: float,
     log2_sine: np.ndarray,
     squares: np.ndarray,
-    state: np.ndarray,
     seeds: np.ndarray,
-) -> int:
-    """The last step at which a block is seen to be negligible. All its rings share an exponent, to escape underflow."""
-    current, before = state[0], state[1]
-    highest = log2_sine[0]
+) -> tuple[int, int]:
+    """One block's `turns`, and its `seeds`. All its rings share an exponent, to escape underflow."""
+    count = len(steps)
+    values, changes = np.empty(BLOCK), np.zeros(BLOCK)
+    highest = lowest = log2_sine[0]
     for ring in range(BLOCK):
-        highest = max(highest, log2_sine[ring])
+        highest, lowest = max(highest, log2_sine[ring]), min(lowest, log2_sine[ring])
     exponent = log2_first + m * highest
-    for ring in range(BLOCK):
-        current[ring] = (1 - 2 * (m % 2)) * np.exp2(m * (log2_sine[ring] - highest))
-        before[ring] = 0.0
     scale = np.exp2(exponent)
-    first = 0
+    for ring in range(BLOCK):
+        values[ring] = (1 - 2 * (m % 2)) * np.exp2(m * (log2_sine[ring] - highest))
+    first, matters = 0, False
     for k in range(0, count + STEPS_PER_LOOK, STEPS_PER_LOOK):
-        power = 0.0
+        power, faint = 0.0, 0
         for ring in range(BLOCK):
-            power += current[ring] ** 2
-        if k and power * scale**2 > NEGLIGIBLE**2:
-            return first
-        first = k
-        if k == 0 or scale > 1e-150:
+            power += values[ring] ** 2
+            faint += abs(values[ring]) * scale < SMALLEST
+        is_large = power * (scale * equator[min(k, count - 1)]) ** 2 > NEGLIGIBLE**2
+        if k == 0 or not (matters or is_large or scale < 1e-150):
+            first = k
             for ring in range(BLOCK):
-                is_normal = abs(current[ring] * scale) > 1e-290
-                seeds[ring] = current[ring] * scale if is_normal else 0.0
-                seeds[BLOCK + ring] = before[ring] * scale if is_normal else 0.0
+                is_normal = abs(values[ring] * scale) > 1e-290
+                seeds[ring] = values[ring] * scale if is_normal else 0.0
+                seeds[BLOCK + ring] = changes[ring] * scale if is_normal else 0.0
+        matters = matters or is_large
+        if matters and lowest < np.log2(LEAST_SINGLE_SINE):
+            break
+        if matters and faint == 0:
+            return first, k
         if power > 2.0**64:
             exponent += 32
             scale = np.exp2(exponent)
             for ring in range(BLOCK):
-                current[ring] *= 2.0**-32
-                before[ring] *= 2.0**-32
+                values[ring] *= 2.0**-32
+                changes[ring] *= 2.0**-32
         for step in range(k, min(k + STEPS_PER_LOOK, count)):
-            slope, level = rows[step, 0], rows[step, 1]
+            kick, drift = steps[step, 0], steps[step, 1]
             for ring in range(BLOCK):
-                current[ring], before[ring] = (
-                    (slope * squares[ring] + level) * current[ring] - before[ring],
-                    current[ring],
-                )
-    return count
+                changes[ring] += kick * squares[ring] * values[ring]
+                values[ring] += drift * changes[ring]
+    return first if matters else count, count
 
 
 @kernel
@@ -190,10 +207,11 @@ def legendre_sums(
 
     `tile` is room for (TILE, register, lane).
     """
-    steps, values, term_starts, lmax, tops = table.steps, terms.values, terms.starts, terms.lmax, terms.tops
+    values, term_starts, lmax, tops = terms.values, terms.starts, terms.lmax, terms.tops
     maps = len(lmax)
     counts = np.empty(maps, np.int64)
-    state = np.empty((2, ROW, LANES))  # P and the one before, between tiles
+    state = np.empty((3, ROW, LANES))
+    single_state = np.empty((4, ROW, LANES), np.float32)
     for order in range(thread, leg.shape[2], threads):
         m = table.orders[order]
         for place in range(leg.shape[1]):
@@ -206,24 +224,23 @@ def legendre_sums(
                 continue
             store(state, (0,), load_row(table.seeds, (block, order, 0)))
             store(state, (1,), load_row(table.seeds, (block, order, 1)))
-            first = table.first[order, block]
-            for start in range(first, max(longest, first + 1), TILE):
-                origin = table.starts[order] + start
-                squares, current, before = (
-                    load_row(table.squares, (block,)),
-                    load_row(state, (0,)),
-                    load_row(state, (1,)),
-                )
-                for k in range(0, min(TILE, longest - start), 2):  # two steps leave each value in its own register
-                    step, following = np.uint64(origin + k), np.uint64(origin + k + 1)
-                    store(tile, (k,), current + BIAS)
-                    before = (squares * steps[step, 0] + steps[step, 1]) * current - before
-                    store(tile, (k + 1,), before + BIAS)
-                    current = (squares * steps[following, 0] + steps[following, 1]) * before - current
-                store(state, (0,), current)
-                store(state, (1,), before)
+            store(state, (2,), load_row(table.squares, (block,)))
+            first, switch = table.turns[block, order, 0], table.turns[block, order, 1]
+            stop = first
+            while stop < max(longest, first + 1):
+                start = stop
+                if start == switch:
+                    for row in range(3):
+                        store(single_state, (row,), load_row(state, (row,)))
+                    store(single_state, (3,), load_row(table.remainders, (block,)))
+                stop = min(start + TILE, switch) if start < switch else start + TILE
+                origin, length = table.starts[order] + start, min(stop, longest) - start
+                if start < switch:
+                    _fill_tile(tile, state, table.steps, origin, length, SMALLEST)
+                else:
+                    _fill_tile(tile, single_state, table.single_steps, origin, length, None)
                 for i in range(maps):
-                    length = min(TILE, counts[i] - start)
+                    length = min(stop, counts[i]) - start
                     is_new = start == first and not adjoint
                     if counts[i] == 0 or (length <= 0 and not is_new):
                         continue
@@ -250,3 +267,26 @@ def legendre_sums(
                     store(leg, (i, place, order, 1), even_imaginary)
                     store(leg, (i, place, order, 2), odd_real)
                     store(leg, (i, place, order, 3), odd_imaginary)
+
+
+@kernel
+def _fill_tile(
+    tile: np.ndarray, state: np.ndarray, steps: np.ndarray, start: int, length: int, bias: float | None
+) -> None:
+    """Take `length` steps from `start` on, in the precision of the `state`, whose rows are Q, E and cos²θ.
+
+    Double precision adds a `bias` to what it stores. Single precision has none, and a fourth row of remainders.
+    """
+    value, change, squares = load_row(state, (0,)), load_row(state, (1,)), load_row(state, (2,))
+    remainders = load_row(state, (len(state) - 1,))
+    for k in range(length):
+        step = np.uint64(start + k)
+        if bias is None:
+            store(tile, (k,), value)
+            change = (squares * steps[step, 0] + remainders * steps[step, 0]) * value + change
+        else:
+            store(tile, (k,), value + bias)
+            change = squares * steps[step, 0] * value + change
+        value = change * steps[step, 1] + value
+    store(state, (0,), value)
+    store(state, (1,), change)

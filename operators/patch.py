@@ -41,11 +41,6 @@ class Patch(Geometry):
         self._ell = ell[self._by_degree]
         self.lmax = self.last_multipole = int(np.ceil(self._ell[-1]))
 
-    @property
-    def resolved_lmax(self) -> int:
-        """The Nyquist circle. The modes in the corners beyond it are few."""
-        return min(int(np.pi / self.pixel_area**0.5), self.lmax)
-
     def _kept(self, lmax: int) -> np.ndarray:
         return self._by_degree[: np.searchsorted(self._ell, lmax, side="right")]
 
