@@ -1,7 +1,9 @@
-"""The planck case from FITS files on several single-threaded ranks, against one: python -m bench.mpi --nside 512
+"""The planck case from FITS files on several layouts of ranks and threads, against one core.
 
-Time runs from the first file read to the last map on rank 0. Memory is the peak of the whole process. Cores slow each
-other down, so the ceiling of the speed-up is measured too, by as many whole one-rank jobs running side by side.
+    python -m bench.mpi --nside 1024 --layouts 1x16 4x4 16x1     # ranks x threads
+
+Time runs from the first file read to the last map on rank 0, and memory is the peak of the whole process. Cores slow
+each other down, so `--ceiling` also runs as many one-core jobs side by side: no layout can do better than they do.
 """
 
 import argparse
@@ -25,7 +27,8 @@ from linsep.simulate import planck_like
 
 from .measure import machine, peak_gib, warm_up
 
-ONE_THREAD = dict.fromkeys(("LINSEP_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS"), "1")
+THREAD_VARIABLES = ("LINSEP_NUM_THREADS", "OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS")
+ONE_CORE = (1, 1)
 
 
 def write_inputs(nside: int, folder: Path) -> None:
@@ -44,7 +47,7 @@ def load_inputs(folder: Path) -> tuple[list[dict], list[ls.Component]]:
     return pickle.loads((folder / "model.pickle").read_bytes())
 
 
-def work(folder: Path, apart: bool) -> None:
+def work(folder: Path, apart: bool, maxiter: int | None) -> None:
     """One rank's part, or the whole job if the ranks work `apart`. Rank 0 prints the largest of each measure."""
     from mpi4py import MPI
 
@@ -54,64 +57,75 @@ def work(folder: Path, apart: bool) -> None:
     import_module("astropy.io.fits")
     idle = peak_gib()
     ls.Groups(world).world.meet()
+    laps = []
     began = time.perf_counter()
     bands = ls.read_in_turn([partial(ls.Band.from_fits, **band) for band in options], comm)
-    solution = ls.Problem(bands, components, comm).solve()
+    try:
+        solution = ls.Problem(bands, components, comm).solve(
+            maxiter=maxiter, progress=lambda _: laps.append(time.perf_counter())
+        )
+    except ls.ConvergenceError as failure:
+        solution = failure.last
     for name in solution.alm:
         solution.map(name, root=0)
-    measured = {"seconds": time.perf_counter() - began, "peak": peak_gib()}
-    every = world.gather(measured | {"added": measured["peak"] - idle, "iterations": solution.iterations})
+    measured = {
+        "iterations": solution.iterations,
+        "seconds": time.perf_counter() - began,
+        "set-up": laps[0] - began,
+        "iteration": float(np.median(np.diff(laps))),
+        "peak": peak_gib(),
+        "added": peak_gib() - idle,
+    }
+    every = world.gather(measured)
     if world.rank == 0:
-        print(json.dumps({key: max(rank[key] for rank in every) for key in every[0]}))
+        print(json.dumps({key: max(rank[key] for rank in every) for key in measured}))
 
 
-def launch(ranks: int, *arguments: str) -> dict[str, float]:
-    """Run a module on single-threaded ranks, and return the JSON that it prints last."""
+def launch(layout: tuple[int, int], *arguments: str) -> dict[str, float]:
+    """Run a module on so many ranks and threads, and return the JSON that it prints last."""
     mpiexec = shutil.which("mpiexec", path=os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]))
     if mpiexec is None:
         sys.exit("mpiexec was not found: pip install mpi4py mpich")
-    command = [mpiexec, "-n", str(ranks), sys.executable, "-m", *arguments]
-    job = subprocess.run(command, env=os.environ | ONE_THREAD, stdout=subprocess.PIPE, check=True, text=True)
+    ranks, threads = map(str, layout)
+    command = [mpiexec, "-n", ranks, sys.executable, "-m", *arguments]
+    environment = os.environ | dict.fromkeys(THREAD_VARIABLES, threads)
+    job = subprocess.run(command, env=environment, stdout=subprocess.PIPE, check=True, text=True)
     return json.loads(job.stdout.splitlines()[-1])
 
 
+def print_row(name: str, run: dict[str, float], alone: dict[str, float], jobs: int = 1) -> None:
+    times = [f"{run[key]:.3g} | {jobs * alone[key] / run[key]:.1f}" for key in ("seconds", "set-up", "iteration")]
+    print(f"| {name} | {run['iterations']:.0f} | {' | '.join(times)} | {run['peak']:.2f} |", flush=True)
+
+
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nside", type=int, default=512)
-    parser.add_argument("--ranks", type=int, nargs="+", default=[2], help="compared with one rank")
-    parser.add_argument("--repeats", type=int, default=3, help="rounds of all the jobs; medians are printed")
+    parser.add_argument("--layouts", nargs="+", default=["1x2", "2x1"], help="ranks x threads")
+    parser.add_argument("--maxiter", type=int, help="stop each solve early")
+    parser.add_argument("--ceiling", action="store_true")
     parser.add_argument("--work", type=Path, help=argparse.SUPPRESS)
     parser.add_argument("--apart", action="store_true", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     if arguments.work:
-        return work(arguments.work, arguments.apart)
-    together: dict[int, list[dict[str, float]]] = {count: [] for count in (1, *arguments.ranks)}
-    apart: dict[int, list[float]] = {count: [] for count in together}
+        work(arguments.work, arguments.apart, arguments.maxiter)
+        return
+    layouts = [tuple(map(int, layout.split("x"))) for layout in arguments.layouts]
+    print(f"planck, nside {arguments.nside} ({machine()})\n")
+    print(
+        "| Ranks × threads | Iterations | Seconds | Speed-up | Set-up | Speed-up | Iteration | Speed-up | GiB a rank |"
+    )
+    print("|---" * 9 + "|")
     with tempfile.TemporaryDirectory() as folder:
         write_inputs(arguments.nside, Path(folder))
-        job = ("bench.mpi", "--work", folder)
-        for _ in range(arguments.repeats):
-            for count, runs in together.items():
-                runs.append(launch(count, *job))
-                apart[count].append((runs[-1] if count == 1 else launch(count, *job, "--apart"))["seconds"])
-    print(f"planck, nside {arguments.nside}, one thread per rank ({machine()})\n")
-    print(
-        "| Ranks | Iterations | Seconds | Speed-up | Range | Ceiling | Peak GiB per rank | Ratio | Above idle | Ratio |"
-    )
-    print("|---" * 10 + "|")
-    table = {count: {key: np.array([run[key] for run in runs]) for key in runs[0]} for count, runs in together.items()}
-    for count, row in table.items():
-        speed_up, ceiling = table[1]["seconds"] / row["seconds"], count * table[1]["seconds"] / apart[count]
-        cells = [str(count), f"{np.median(row['iterations']):.0f}", f"{np.median(row['seconds']):.1f}"]
-        cells += [
-            f"{np.median(speed_up):.2f}",
-            f"{min(speed_up):.2f} to {max(speed_up):.2f}",
-            f"{np.median(ceiling):.2f}",
-        ]
-        for key in ("peak", "added"):
-            cells += [f"{np.median(row[key]):.2f}", f"{np.median(row[key] / table[1][key]):.2f}"]
-        print(f"| {' | '.join(cells)} |")
-    return None
+        job = ["bench.mpi", "--work", folder, *([f"--maxiter={arguments.maxiter}"] if arguments.maxiter else [])]
+        alone = launch(ONE_CORE, *job)
+        print_row("1 × 1", alone, alone)
+        for ranks, threads in layouts:
+            print_row(f"{ranks} × {threads}", launch((ranks, threads), *job), alone)
+        if arguments.ceiling:
+            cores = max(ranks * threads for ranks, threads in layouts)
+            print_row(f"{cores} jobs", launch((cores, 1), *job, "--apart"), alone, cores)
 
 
 if __name__ == "__main__":

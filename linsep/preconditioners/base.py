@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from ..operators.base import Operator
-from ..operators.device import CPU
 from ..solvers.cg import CGResult, ConjugateGradient, Probe
 from ..system import System
 from .dense import dense_inverse
@@ -62,7 +61,7 @@ class Preconditioner:
         def vector() -> np.ndarray:
             return system.typical_root.apply(space.normal(np.random.default_rng(0)))
 
-        if self.may_be_replaced and space.device is CPU and space.whole_size <= LARGEST_FACTORISED:
+        if self.may_be_replaced and space.whole_size <= LARGEST_FACTORISED:
             steps = max(space.whole_size // UNKNOWNS_PER_STEP, FEWEST_STEPS)
             return Probe(vector, steps, partial(dense_inverse, system))
         return Probe(vector, MOST_PROBE_STEPS)

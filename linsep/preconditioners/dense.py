@@ -4,7 +4,8 @@ import numpy as np
 import scipy.linalg
 
 from ..errors import ConvergenceError
-from ..operators.base import FromFunctions, Operator
+from ..operators.base import Diagonal, Operator
+from ..operators.cholesky import CholeskyInverse
 from ..system import System
 
 # Added to the unit diagonal, each in turn until K factorises. CG mends the few modes that lie below it.
@@ -16,18 +17,15 @@ def dense_inverse(system: System, matrix: np.ndarray | None = None) -> Operator:
     space = system.space
     if matrix is None:
         matrix = np.empty((space.whole_size, space.whole_size))
+        operator = space.device.resident(system.matrix)
         for index, row in enumerate(matrix):
-            row[:] = space.gather(system.matrix.apply(1.0 * (space.indices() == index)))
+            row[:] = space.gather(operator.apply(1.0 * (space.indices() == index)))
     diagonal = matrix.diagonal().copy()
     scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros_like(diagonal), where=diagonal > 0)
     matrix *= scale
     matrix *= scale[:, None]
-    factor = _factorised(matrix)
-
-    def solve(r: np.ndarray) -> np.ndarray:
-        return space.share(scale * scipy.linalg.cho_solve(factor, scale * space.gather(r), check_finite=False))
-
-    return system.restriction @ FromFunctions(space, space, solve) @ system.restriction.T
+    outer = system.restriction @ Diagonal(space, space.share(scale))
+    return outer @ CholeskyInverse(space, _factorised(matrix)[0]) @ outer.T
 
 
 def _factorised(unit: np.ndarray) -> tuple[np.ndarray, bool]:

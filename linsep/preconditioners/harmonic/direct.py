@@ -25,7 +25,7 @@ def suits_direct(system: HarmonicSystem) -> bool:
         return False
     if not FEWEST_UNKNOWNS <= system.space.size <= MOST_UNKNOWNS:
         return False
-    if max(y.shape[0] * y.shape[1] for y in system.samplers) > LARGEST_TRANSFORM:
+    if max(y.shape[0] * y.shape[1] for y in system.syntheses) > LARGEST_TRANSFORM:
         return False
     prior = system.prior
     signal = prior.held_variance * np.einsum("lii->li", system.information(system.row_weights))
@@ -44,8 +44,9 @@ def direct_inverse(system: HarmonicSystem, cache: dict[Any, Any]) -> Operator:
 def _data_term(system: HarmonicSystem) -> np.ndarray:
     mixing = _sparse(system.mixing, system.space)
     total = np.zeros((system.space.size, system.space.size))
-    for rows, sampler, observation in zip(system.band_space.slices, system.samplers, system.observations, strict=True):
-        maps = np.array([sampler.apply(unit) for unit in np.eye(sampler.domain.size)])
+    syntheses = map(system.space.device.resident, system.syntheses)
+    for rows, synthesis, observation in zip(system.band_space.slices, syntheses, system.observations, strict=True):
+        maps = np.array([synthesis.apply(unit) for unit in np.eye(synthesis.domain.size)])
         weighted = np.array([observation.noise.apply(row) for row in maps])
         seen = observation.seen.reshape(-1)
         total += mixing[rows].T @ (maps[:, seen] @ weighted[:, seen].T @ mixing[rows])
