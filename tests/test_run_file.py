@@ -241,7 +241,7 @@ def test_noise_that_nobody_states_starts_from_the_maps_own_scatter(tmp_path, key
     settings = {"components": ["cmb"], "bands": {"a": {"map": "a.fits", "frequency": 100}}}
     run = read_run_file(save(tmp_path, settings))
     (band,), _ = build(run.path)
-    keys = assemble.fitted_noise_settings(run, "a", band.noise_scale)
+    keys = assemble.fitted_band_settings(run, "a", band)
     assert assemble.bands_to_learn(run) == ["a"]
     assert keys == {key: pytest.approx(3, rel=0.05)}
     settings["bands"]["a"] |= keys

@@ -6,7 +6,6 @@ from .run_bands import (
     band_unit,
     bands_to_learn,
     fitted_band_settings,
-    fitted_noise_settings,
     output_grid,
     simulation_readers,
 )
@@ -21,7 +20,6 @@ __all__ = [
     "build_components",
     "default_fit",
     "fitted_band_settings",
-    "fitted_noise_settings",
     "names_to_learn",
     "output_grid",
     "sed_settings",

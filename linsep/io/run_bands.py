@@ -57,7 +57,7 @@ def bands_to_learn(run: RunFile) -> list[str]:
     return [name for name in run.settings.bands if _unknown_level(run, name)]
 
 
-def fitted_noise_settings(run: RunFile, name: str, noise_scale: float) -> dict[str, float]:
+def _noise_level_settings(run: RunFile, name: str, noise_scale: float) -> dict[str, float]:
     """The keys that make the run file give the band `name` this `Band.noise_scale`, with nothing left to learn."""
     if (key := _unknown_level(run, name)) is None:
         return {"noise_scale": noise_scale}
@@ -69,7 +69,7 @@ def fitted_band_settings(run: RunFile, name: str, fitted: Band) -> dict[str, Any
     section = run.band(name)
     settings: dict[str, Any] = {}
     if fitted.noise_scale != section.noise_scale or _unknown_level(run, name):
-        settings |= fitted_noise_settings(run, name, float(fitted.noise_scale))
+        settings |= _noise_level_settings(run, name, float(fitted.noise_scale))
     if fitted.gain != section.gain:
         settings["gain"] = float(fitted.gain)
     knees = [knee_settings(fitted.noise_spectra.get(stokes)) for stokes in ("I", "QU")]

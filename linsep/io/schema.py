@@ -212,11 +212,6 @@ class OutputSection(Section):
     inverse_filtered: bool = False
     amplitude_errors: bool | None = None
 
-    @property
-    def resolution(self) -> dict[str, Any]:
-        """The options of `Solution.map`."""
-        return {"nside": self.nside, "fwhm": self.fwhm, "pixel_window": self.pixel_window}
-
 
 class SampleSection(Section):
     heading = "under [sample]"
