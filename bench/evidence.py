@@ -12,7 +12,7 @@ import scipy.sparse
 import scipy.sparse.linalg
 
 import linsep as ls
-from linsep.inference.evidence.determinant import reference_for
+from linsep.inference.evidence.basis import basis_of
 from linsep.simulate import planck_like
 from tests.dense_evidence import CASES, DenseEvidence, flat, laplacian_sky, small_problem
 
@@ -103,9 +103,11 @@ def logdet(options: argparse.Namespace) -> None:
         matrix = scipy.sparse.csr_matrix(scipy.sparse.block_array(blocks) + system.prior.sparse())
         factors = scipy.sparse.linalg.splu(matrix.tocsc(), "MMD_AT_PLUS_A", 0.0, options={"SymmetricMode": True})
         exact = np.log(factors.U.diagonal()).sum()
-        ls.log_determinant(system.matrix, reference_for(system), probes=2)  # compiles
+        ls.log_determinant(system.matrix, basis_of(system).reference(), probes=2)  # compiles
         found, seconds = timed(
-            lambda system=system: ls.log_determinant(system.matrix, reference_for(system), accuracy=options.accuracy)
+            lambda system=system: ls.log_determinant(
+                system.matrix, basis_of(system).reference(), accuracy=options.accuracy
+            )
         )
         print(f"{'masked' if masked else 'no mask'}: exact {exact:.1f}")
         print(

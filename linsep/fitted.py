@@ -3,6 +3,8 @@
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from .inference.evidence import EvidenceMaximum, EvidenceValue
 from .model.band import Band
 from .solution import Solution
@@ -10,14 +12,23 @@ from .solution import Solution
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class EvidenceFit(EvidenceMaximum):
-    """The values at the maximum of ln Z, and the `solution` under the fitted priors and noise."""
+    """The values at the maximum of ln Z, and what follows from them.
 
-    solution: Solution
+    Attributes:
+        problem: The `Problem` with the fitted values, for draws, new data or ln Z.
+        start: A `start` for `problem.solve` that is near its solution, or None.
+    """
+
+    problem: Any
+    start: np.ndarray | None
+    _solution: Solution | None
 
     @property
-    def problem(self) -> Any:
-        """The `Problem` with the fitted values, for draws, new data or ln Z."""
-        return self.solution.problem
+    def solution(self) -> Solution:
+        """The components under the fitted values."""
+        if self._solution is None:
+            raise AttributeError("this fit has not solved for the maps; call fit.problem.solve(start=fit.start)")
+        return self._solution
 
     @property
     def bands(self) -> list[Band]:

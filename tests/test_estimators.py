@@ -7,7 +7,7 @@ import scipy.sparse
 import linsep as ls
 from linsep.solvers.lockstep import run_alone
 from linsep.solvers.logdet import probe_logarithm
-from linsep.solvers.trace import settle
+from linsep.solvers.trace import Watch, solve_until_settled
 
 
 def rotated(values, seed=0):
@@ -37,7 +37,7 @@ def test_log_determinant_has_standard_pulls():
 def test_lanczos_runs_until_it_has_found_a_hidden_cluster():
     values = np.append(np.full(4, 1e-9), np.linspace(1, 3, 196))
     solver, steps = ls.ConjugateGradient(scipy.sparse.diags_array(values)), []
-    found, bias = probe_logarithm(solver, np.ones(200), 0.5, lambda: steps.append(1))
+    found, bias = run_alone(probe_logarithm(solver, np.ones(200), 0.5, lambda: steps.append(1)))
     assert 0 <= found - np.log(values).sum() + 1e-4 <= 0.5
     assert bias <= 0.5 and len(steps) < 40
 
@@ -71,7 +71,8 @@ def test_a_good_start_does_not_lengthen_a_solve_and_a_plateau_does_not_end_one()
 
     def solve(start, harmless):
         solver, steps = ls.ConjugateGradient(scipy.sparse.diags_array(values), expected_lowest=1e-3), []
-        x, _ = run_alone(settle(solver, rhs, rhs.dot, lambda _: 1e3, start, lambda: steps.append(1), harmless))
+        watch = Watch(rhs.dot, lambda _: 1e3, harmless, each=lambda: steps.append(1))
+        x = run_alone(solve_until_settled(solver, rhs, watch, start)).x
         return len(steps), values @ (x - exact) ** 2
 
     near = exact * (1 + 1e-3 * np.random.default_rng(0).normal(size=300))

@@ -146,7 +146,7 @@ def test_an_upper_limit_follows_the_dense_evidence_from_any_start():
     components = components_with(ls.HarmonicPrior(red(9, 3.0)), ls.HarmonicPrior(red(7, 0.02)))
     bands = sphere(4, components[:1])
     problems = [ls.Problem(bands, with_thetas(components, [1, start])) for start in (0.01, 1, 1e6)]
-    fits = [problem.maximize_evidence(fit="dust", probes=2, tol=0.5) for problem in problems]
+    fits = [problem.maximize_evidence(fit="dust", tol=0.5) for problem in problems]
     limits = [fit.theta_limit["dust"] for fit in fits]
     dense = DenseEvidence(fits[0].problem)
     ratio = np.linalg.solve(dense.moments(with_thetas(components, [1, limits[0]]))[1], dense.moments()[1])

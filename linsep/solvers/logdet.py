@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from ..errors import ConvergenceError
+from ..operators.base import Diagonal
 from .cg import ConjugateGradient, as_operator
+from .lockstep import Task
 from .recurrence import Recurrence
-from .sampling import Estimate, average, check_request, generator
+from .sampling import Estimate, average, check_request, generator, sampler_of
 
 MOST_STEPS = 50_000
 # Eigenvalues that Lanczos has not yet told from zero are taken to lie this many e-folds below where it puts them.
@@ -42,28 +44,28 @@ def log_quadrature(state: Recurrence) -> float:
 
 
 def probe_logarithm(
-    solver: ConjugateGradient, vector: np.ndarray, bias: float, each: Callable[[], None] | None = None
-) -> tuple[float, float]:
-    """ωᵀ ln(R⁻¹KR⁻ᵀ) ω for `vector` = Rω, and an estimate of its bias, which is at most `bias`.
+    solver: ConjugateGradient, vector: np.ndarray, bias: float, each: Callable[[], None] = lambda: None
+) -> Task[tuple[float, float]]:
+    """A task that gives ωᵀ ln(R⁻¹KR⁻ᵀ) ω for `vector` = Rω, and an estimate of its bias, which is at most `bias`.
 
     A short run is too high, and the value can stand still while it is, so the run does not end on the change in the
     value. It ends on the least residual of the Krylov space, φ rᵀMr, which bounds the weight of all the eigenvalues
     that Lanczos has yet to find below its lowest node.
     """
-    left = 0.0
-    for state in solver.iterate(solver.space.zeros(), vector.copy()):
-        if not state.steps:
-            continue
-        if each is not None:
-            each()
-        if (left := UNRESOLVED_DEPTH * state.least_energy) <= bias:
-            return state.first_energy * log_quadrature(state), left
-        if state.steps >= MOST_STEPS:
-            raise ConvergenceError(
-                f"the log-determinant has not settled in {MOST_STEPS:,} Lanczos steps: its bias may be {left:.3g}, "
-                f"not {bias:.3g}; the matrix is singular or needs a closer reference"
-            )
-    return 0.0, left
+    r = solver.space.device.put(vector).copy()
+    run = Recurrence(solver.preconditioner, np.zeros_like(r), r)
+    yield from run.turn()
+    if run.energy == 0:
+        return 0.0, 0.0
+    while run.steps < MOST_STEPS:
+        yield from run.step(solver.matrix)
+        each()
+        if (left := UNRESOLVED_DEPTH * run.least_energy) <= bias:
+            return run.first_energy * log_quadrature(run), left
+    raise ConvergenceError(
+        f"the log-determinant has not settled in {MOST_STEPS:,} Lanczos steps: its bias may be {left:.3g}, "
+        f"not {bias:.3g}; the matrix is singular or needs a closer reference"
+    )
 
 
 def log_determinant(
@@ -83,11 +85,12 @@ def log_determinant(
     """
     check_request(seed, accuracy, probes)
     solver = ConjugateGradient(matrix, None if reference is None else reference.inverse)
-    space, known = solver.space, 0.0 if reference is None else reference.log_determinant
-    root = solver.preconditioner if reference is None else as_operator(reference.root, space)
+    space = solver.space
+    known = 0.0 if reference is None else reference.log_determinant
+    root = Diagonal(space) if reference is None else as_operator(reference.root, space)
 
-    def sample(numbers: range, bias: float) -> tuple[list[float], float]:
-        runs = [probe_logarithm(solver, root.apply(space.signs(generator(seed, n))), bias) for n in numbers]
-        return [known + value for value, _ in runs], max(left for _, left in runs)
+    def probe(number: int, bias: float) -> Task[tuple[float, float]]:
+        value, left = yield from probe_logarithm(solver, root.apply(space.signs(generator(seed, number))), bias)
+        return known + value, left
 
-    return average(sample, space.whole_size, accuracy, probes)
+    return average(sampler_of(probe, space), space.whole_size, accuracy, probes)

@@ -1,12 +1,16 @@
 """The mean over random probes, with its standard error."""
 
 import logging
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass
+from itertools import islice
+from typing import Any
 
 import numpy as np
 
 from ..errors import InputError
+from ..operators.spaces import Space
+from .lockstep import Task, run_together
 from .requests import check_seed
 
 log = logging.getLogger("linsep")
@@ -16,9 +20,11 @@ FEWEST_FOR_ACCURACY = 16  # fewer give so rough a scatter that stopping on it wo
 MOST_PROBES = 10_000
 PILOT_PROBES = 4
 BIAS_PER_ERROR = 0.2  # an unfinished iteration may move the mean by this share of the standard error
+LARGEST_BATCH = 16  # probes of a user's matrix that run in step,
+BATCH_ENTRIES = 2**24  # if they have no more entries than this between them
 
-# (probe numbers, allowed bias) -> one value per probe, and an estimate of the bias that is left
-Sampler = Callable[[range, float], tuple[Sequence[float], float]]
+# (probe numbers, allowed bias) -> for each probe, its value and an estimate of the bias that is left in it
+Sampler = Callable[[range, float], Sequence[tuple[float, float]]]
 
 
 @dataclass(frozen=True)
@@ -46,6 +52,21 @@ def check_request(seed: int, accuracy: float | None, probes: int | None, fewest:
         raise InputError(f"`probes` must be a whole number from {fewest} to {MOST_PROBES:,}, not {probes!r}")
 
 
+def run_in_batches(tasks: Iterable[Task[Any]], size: int) -> list[Any]:
+    """The results of the tasks, of which `size` at a time run in step."""
+    remaining = iter(tasks)
+    results = []
+    while batch := list(islice(remaining, size)):
+        results += run_together(batch)
+    return results
+
+
+def sampler_of(probe: Callable[[int, float], Task[tuple[float, float]]], space: Space) -> Sampler:
+    """The sampler that runs the task `probe(number, bias)` for several numbers in step."""
+    size = int(np.clip(BATCH_ENTRIES // space.whole_size, 1, LARGEST_BATCH))
+    return lambda numbers, bias: run_in_batches((probe(number, bias) for number in numbers), size)
+
+
 def average(sample: Sampler, size: int, accuracy: float | None, probes: int | None) -> Estimate:
     """Average until the standard error is `accuracy`, with at most `probes` probes; without one, take them all.
 
@@ -55,12 +76,14 @@ def average(sample: Sampler, size: int, accuracy: float | None, probes: int | No
     limit = probes or (DEFAULT_PROBES if accuracy is None else MOST_PROBES)
     count = limit if accuracy is None else min(limit, FEWEST_FOR_ACCURACY)
     allowed = BIAS_PER_ERROR * min((size / count) ** 0.5, accuracy or np.inf)
-    rounding, upto = 1e-12 * size, min(PILOT_PROBES, count)
+    rounding = 1e-12 * size
+    upto = min(PILOT_PROBES, count)
     values: list[float] = []
     bias = 0.0
     while True:
-        new, left = sample(range(len(values), upto), allowed)
-        values, bias = [*values, *new], max(bias, left)
+        for value, left in sample(range(len(values), upto), allowed):
+            values.append(value)
+            bias = max(bias, left)
         scatter = float(np.std(values, ddof=1))
         if accuracy is not None and len(values) == count and scatter > accuracy * count**0.5:
             needed = (scatter / accuracy) ** 2
@@ -73,9 +96,12 @@ def average(sample: Sampler, size: int, accuracy: float | None, probes: int | No
         error = scatter / count**0.5
         wanted = max(BIAS_PER_ERROR * error, rounding)
         if bias > 2 * wanted and allowed > rounding:
-            values, bias, allowed = [], 0.0, max(min(wanted, allowed / 2), rounding)
+            values = []
+            bias = 0.0
+            allowed = max(min(wanted, allowed / 2), rounding)
         elif len(values) < count:
-            allowed, upto = min(allowed, wanted), count
+            allowed = min(allowed, wanted)
+            upto = count
         else:
             if accuracy is not None and error > accuracy:
                 log.warning("%d probes give a standard error of %.3g, not the %.3g asked for", count, error, accuracy)

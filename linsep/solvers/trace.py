@@ -1,81 +1,122 @@
 """Traces by random probes, and solves that run only until the numbers wanted of them have settled."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import numpy as np
 
 from ..errors import ConvergenceError
 from ..operators import kernels
+from ..operators.base import Operator
+from ..operators.spaces import Space
 from .cg import ConjugateGradient, as_operator
-from .lockstep import Task, run_alone
+from .lockstep import Task
 from .recurrence import Recurrence
 from .requests import DEFAULT_MAXITER
-from .sampling import Estimate, average, check_request, generator
+from .sampling import Estimate, Sampler, average, check_request, generator, sampler_of
 from .stop_rule import likely_squared_error
 
+LOOKED_BACK = 1 / 4  # the share of a solve's steps over which its measure must have been still
 # A plateau can look settled, so a solve must also bound ‖e‖²_K by this share of what it has gained,
 SHARE_LEFT = 0.1
 NEGLIGIBLE_SHARE = 1e-12  # or by this share of xᵀKx, which is for a start that was right already.
 
 
-def settle(
-    solver: ConjugateGradient,
-    rhs: np.ndarray,
-    measure: Callable[[np.ndarray], Any],
-    tolerance: Callable[[Any], Any],
-    start: np.ndarray | None = None,
-    each: Callable[[], None] | None = None,
-    harmless: float = 0.0,
-) -> Task[tuple[np.ndarray, float]]:
-    """A task: iterate until `measure(x)` has stayed within `tolerance(measure(x))` over the last third of the steps.
+@dataclass(frozen=True)
+class Watch:
+    """What is wanted of a solve: `measure(x)`, to within `tolerance` of that.
+
+    Attributes:
+        harmless: A ‖e‖²_K too small to matter to the measure. Without it, the better the start, the less there is to
+            gain and the further a solve must go.
+        spacing: For a costly measure, the factor by which the steps grow between one look at it and the next.
+        each: Called with every application of K.
+    """
+
+    measure: Callable[[np.ndarray], Any]
+    tolerance: Callable[[Any], Any]
+    harmless: float = 0.0
+    spacing: float = 1.0
+    most_steps: int = DEFAULT_MAXITER
+    each: Callable[[], None] = lambda: None
+
+
+@dataclass(frozen=True)
+class Settled:
+    """The iterate `x`, its `measure`, and the last `change` in that over the tolerance: ∞ if it was cut short."""
+
+    x: np.ndarray
+    measure: Any
+    change: float
+
+
+def solve_until_settled(
+    solver: ConjugateGradient, rhs: np.ndarray, watch: Watch, start: np.ndarray | None = None
+) -> Task[Settled]:
+    """A task that iterates until the watched measure has been still for a while.
 
     A sum over many modes settles long before the worst linear statistic does, on which `solver.solve` stops.
-    It gives x, and the largest change over that stretch as a share of the tolerance. `each` is called with every
-    application of K. `harmless` is a ‖e‖²_K too small to matter to the measure: without it, the better the start,
-    the less there is to gain and the further a solve must go.
     """
     space = solver.space
-    tick = each or (lambda: None)
-    run = Recurrence(solver.preconditioner, space.zeros(), rhs.copy())
+    device = space.device
+    b = device.put(rhs)
+    run = Recurrence(solver.preconditioner, np.zeros_like(b), b.copy())
     energy = 0.0
     if start is not None:
-        image = yield solver.matrix, start
-        tick()
-        if (curvature := space.dot(start, image)) > 0:
-            length = space.dot(start, rhs) / curvature  # the best multiple, so that no start is worse than none
-            kernels.combine(run.x, 1, start, length)
-            kernels.combine(run.r, 1, image, -length)
-            energy = length**2 * curvature
-        del image
+        energy = yield from _begin_at(device.put(start), run, solver.matrix)
+        watch.each()
+    del start
     yield from run.turn()
-    history = [measure(run.x)]
+    history = {0: watch.measure(device.get(run.x))}
+    change = 0.0
     while run.energy > 0:
-        if not (yield from solver.guarded_step(run, rhs)):
+        if not (yield from solver.guarded_step(run, b)):
             exact = ConjugateGradient(solver.matrix, solver.preconditioner, expected_lowest=solver.expected_lowest)
-            return (yield from settle(exact, rhs, measure, tolerance, run.x, each, harmless))
-        tick()
-        history.append(measure(run.x))
+            return (yield from solve_until_settled(exact, rhs, watch, device.get(run.x)))
+        watch.each()
         left = likely_squared_error(run, solver.expected_lowest)
         if left <= NEGLIGIBLE_SHARE**2 * (energy + run.gained):
+            change = 0.0
             break
-        stretch = np.array(history[-1 - max(2, run.steps // 3) :])
-        change = float(np.max(np.abs(stretch - history[-1]) / tolerance(history[-1]), initial=0))
-        enough = max(SHARE_LEFT * run.gained, NEGLIGIBLE_SHARE * energy, harmless)
+        if run.steps >= watch.most_steps:
+            change = np.inf
+            break
+        if watch.spacing > 1 and run.steps < max(watch.spacing * max(history), 2):
+            continue
+        now = history[run.steps] = watch.measure(device.get(run.x))
+        since = max((step for step in history if step <= run.steps - max(2, LOOKED_BACK * run.steps)), default=0)
+        stretch = np.array([value for step, value in history.items() if step >= since])
+        change = float(np.max(np.abs(stretch - now) / watch.tolerance(now), initial=0))
+        enough = max(SHARE_LEFT * run.gained, NEGLIGIBLE_SHARE * energy, watch.harmless)
         if run.steps >= 2 and change <= 1 and left <= enough:
-            return run.x, change
-        if run.steps >= DEFAULT_MAXITER:
-            raise ConvergenceError(f"a solve has not settled in {run.steps:,} iterations")
-    return run.x, 0.0
+            break
+    x = device.get(run.x)
+    return Settled(x, history[run.steps] if run.steps in history else watch.measure(x), change)
+
+
+def _begin_at(start: np.ndarray, run: Recurrence, matrix: Operator) -> Task[float]:
+    """Move a run from zero to the best multiple of `start`, so that no start is worse than none. It gives xᵀKx."""
+    image = yield matrix, start
+    curvature, overlap = matrix.domain.dots([(start, image), (start, run.r)])
+    if curvature <= 0:
+        return 0.0
+    kernels.combine(run.x, 1, start, overlap / curvature)
+    kernels.combine(run.r, 1, image, -overlap / curvature)
+    return float(overlap**2 / curvature)
 
 
 def probe_inverse(
-    solver: ConjugateGradient, vector: np.ndarray, bias: float, each: Callable[[], None] | None = None
-) -> tuple[float, float]:
-    """vᵀK⁻¹v, and an estimate of its bias, which is at most `bias`. CG misses it by only the square of its error."""
-    dot = solver.space.dot
-    x, change = run_alone(settle(solver, vector, lambda x: dot(vector, x), lambda _: bias, each=each))
-    return dot(vector, x), change * bias
+    solver: ConjugateGradient, vector: np.ndarray, bias: float, each: Callable[[], None] = lambda: None
+) -> Task[tuple[float, float]]:
+    """A task that gives vᵀK⁻¹v and an estimate of its bias, which is at most `bias`."""
+    found = yield from solve_until_settled(
+        solver, vector, Watch(partial(solver.space.dot, vector), lambda _: bias, each=each)
+    )
+    if found.change == np.inf:
+        raise ConvergenceError(f"a solve has not settled in {DEFAULT_MAXITER:,} iterations")
+    return found.measure, found.change * bias
 
 
 def trace(
@@ -93,14 +134,14 @@ def trace(
         control: A similar matrix whose trace, `control_trace`, is known. Only the difference is then left to chance.
         accuracy, probes: As in `log_determinant`.
     """
+    check_request(seed, accuracy, probes)
     operator = as_operator(matrix)
     space = operator.domain
-    return _hutchinson(
-        lambda signs, _: (space.dot(signs, operator.apply(signs)), 0.0),
-        space,
-        (control, control_trace),
-        (seed, accuracy, probes),
-    )
+
+    def form(signs: np.ndarray, _: float) -> Task[tuple[float, float]]:
+        return space.dot(signs, (yield operator, signs)), 0.0
+
+    return average(_hutchinson(form, space, control, control_trace, seed), space.whole_size, accuracy, probes)
 
 
 def inverse_trace(
@@ -118,34 +159,38 @@ def inverse_trace(
 
     `control` resembles U K⁻¹Uᵀ. The other arguments are as in `trace`.
     """
+    check_request(seed, accuracy, probes)
     solver = ConjugateGradient(matrix, preconditioner)
     space = solver.space
     transpose = None if root is None else as_operator(root.T, space)
-    return _hutchinson(
-        lambda signs, bias: probe_inverse(solver, signs if transpose is None else transpose.apply(signs), bias),
-        space,
-        (control, control_trace),
-        (seed, accuracy, probes),
-    )
+
+    def form(signs: np.ndarray, bias: float) -> Task[tuple[float, float]]:
+        return probe_inverse(solver, signs if transpose is None else transpose.apply(signs), bias)
+
+    return average(_hutchinson(form, space, control, control_trace, seed), space.whole_size, accuracy, probes)
 
 
 def _hutchinson(
-    form: Callable[[np.ndarray, float], tuple[float, float]],
-    space: Any,
-    control: tuple[Any, float],
-    request: tuple[int, float | None, int | None],
-) -> Estimate:
-    check_request(*request)
-    seed, accuracy, probes = request
-    similar = None if control[0] is None else as_operator(control[0], space)
+    form: Callable[[np.ndarray, float], Task[tuple[float, float]]],
+    space: Space,
+    control: Any,
+    control_trace: float,
+    seed: int,
+) -> Sampler:
+    similar = None if control is None else as_operator(control, space)
 
-    def one(number: int, bias: float) -> tuple[float, float]:
+    def probe(number: int, bias: float) -> Task[tuple[float, float]]:
         signs = space.signs(generator(seed, number))
-        value, left = form(signs, bias)
-        return value if similar is None else value + control[1] - space.dot(signs, similar.apply(signs)), left
+        value, left = yield from form(signs, bias)
+        if similar is not None:
+            value += control_trace - space.dot(signs, similar.apply(signs))
+        return value, left
 
-    def sample(numbers: range, bias: float) -> tuple[list[float], float]:
-        runs = [one(number, bias) for number in numbers]
-        return [value for value, _ in runs], max(left for _, left in runs)
+    return sampler_of(probe, space)
 
-    return average(sample, space.whole_size, accuracy, probes)
+
+def settle(
+    solver: ConjugateGradient, rhs: np.ndarray, measure: Any, tolerance: Any, harmless: float
+) -> Task[tuple[np.ndarray, float]]:
+    found = yield from solve_until_settled(solver, rhs, Watch(measure, tolerance, harmless))
+    return found.x, found.change

@@ -1,18 +1,22 @@
-"""The evidence Z = p(data | priors, noise) of Eq. 20 to 22: its value, its gradient and its maximum."""
+"""The evidence Z = p(data | priors, noise, A) of Eq. 20 to 22: its value, its gradient and its maximum."""
 
-from .maximize import Step, maximize_evidence
-from .parameters import Request
+from .maximize import FitOptions, Step, maximize_evidence
+from .request import Bands, Noise, Priors, Seds
 from .result import BandPower, EvidenceMaximum, Fitted, Parameter
-from .value import EvidenceValue, log_evidence
+from .value import Estimator, EvidenceValue
 
 __all__ = [
     "BandPower",
+    "Bands",
+    "Estimator",
     "EvidenceMaximum",
     "EvidenceValue",
+    "FitOptions",
     "Fitted",
+    "Noise",
     "Parameter",
-    "Request",
+    "Priors",
+    "Seds",
     "Step",
-    "log_evidence",
     "maximize_evidence",
 ]

@@ -1,19 +1,23 @@
 """The evidence if each part of the sky were a whole sky of its own depth, which makes it a sum over multipoles.
 
-That is close wherever a mode is small beside the features of the mask. The model steers: it is the control variate of
-the probes, and the Fisher matrix until they have measured it. Where the maximum lies does not depend on it.
+That is close wherever a mode is small beside the features of the mask. The model steers: it gives the Fisher matrix
+wherever the probes bear it out, and it is their control variate. Where the maximum lies does not depend on it.
 
-*Cells* are the variances that can change, in one vector: the prior's per (group, field), then each band's noise.
+For one mode, let z hold the white sky and the white noise. The fit leaves of it the residual ρ = Pz, where P is the
+projector 1 − (U; −B) K⁻¹ (U; −B)ᵀ and B = N^(−½)A. The statistic of each element is (aᵀρ)(bᵀρ) for two vectors a and b.
 """
 
-from dataclasses import dataclass, replace
+from __future__ import annotations
+
+from dataclasses import dataclass
+from functools import cached_property
 
 import numpy as np
 
-from ...operators.healpix import Healpix, pixels_holding
 from ...operators.small_matrices import scaled_inverse
 from ...system import System
 from .basis import Basis, basis_of
+from .directions import Directions
 
 SAMPLED_PIXELS = 4096
 MOST_PATTERNS = 8  # of which bands observe a pixel
@@ -23,14 +27,14 @@ RIDGE = 1e-13  # for free modes where nothing is observed
 
 @dataclass(frozen=True)
 class Regions:
-    """Classes of pixels: the `area` of each as a share of the sky, and its `weights` per steradian in each row."""
+    """Classes of pixels: each one's `area` as a share of the sky, and its `depths`, each row's weight over the mean."""
 
     area: np.ndarray
-    weights: np.ndarray
+    depths: np.ndarray
 
     @classmethod
-    def of(cls, system: System, basis: Basis) -> "Regions":
-        weights = _sampled_weights(system, basis)
+    def of(cls, basis: Basis) -> Regions:
+        weights = _sampled_weights(basis) / basis.weights.clip(1e-300)
         patterns, which, counts = np.unique(weights > 0, axis=0, return_inverse=True, return_counts=True)
         common = np.argsort(-counts, kind="stable")[:MOST_PATTERNS]
         nearest = (patterns[:, None] != patterns[common]).sum(axis=2).argmin(axis=1)[which.reshape(-1)]
@@ -43,107 +47,151 @@ class Regions:
         return cls(np.array([len(c) / len(weights) for c in classes]), np.array([c.mean(axis=0) for c in classes]))
 
 
-def _sampled_weights(system: System, basis: Basis) -> np.ndarray:
-    """(pixel, row), at pixels spread evenly over the finest grid."""
-    finest, size = system.geometry, system.geometry.pixels.whole_size
+def _sampled_weights(basis: Basis) -> np.ndarray:
+    """(pixel, row): the weight per steradian, at pixels spread evenly over the sky."""
+    sky = basis.system.geometry.whole_sky(basis.sky_lmax)
+    size = sky.pixels.whole_size
     steps = np.arange(SAMPLED_PIXELS)
     chosen = np.arange(size) if size <= len(steps) else ((steps + steps * 0.618034 % 1) * size / len(steps)).astype(int)
     columns = []
     for band, kind in basis.rows:
-        weights, grid, pixels = system.observations[band].noise.weights, system.observations[band].geometry, chosen
-        if isinstance(grid, Healpix) and isinstance(finest, Healpix) and grid is not finest:
-            pixels = pixels_holding(grid.nside, finest.nside, chosen)
-        own = weights[0] if kind == "T" else weights[-2:].mean(axis=0)
-        columns.append(grid.pixels.gather(own)[pixels].astype(np.float64) / grid.pixel_area)
+        observation = basis.system.observations[band]
+        weights = observation.noise.weights
+        own = (weights[0] if kind == "T" else weights[-2:].mean(axis=0)) / observation.geometry.areas
+        columns.append(sky.pixels.gather(observation.geometry.values_at(own, sky))[chosen].astype(np.float64))
     return np.column_stack(columns)
 
 
-@dataclass(frozen=True)
-class Information:
-    """The Fisher matrix of the logarithms of the cells, with no coupling between groups.
+def residual_projector(basis: Basis, response: np.ndarray) -> np.ndarray:
+    """The table of P for the whitened `response` B."""
+    stack = np.concatenate([basis.root, -response], axis=1)
+    projector = np.eye(stack.shape[1]) - stack @ scaled_inverse(stack.mT @ stack, RIDGE) @ stack.mT
+    return projector @ projector  # which restores the digits of the entries that are nearly zero
+
+
+class EvenSky:
+    """A whole sky with the same `weights` everywhere, which are given per row, or per shell and row.
 
     Attributes:
-        prior: (group, field, field).
-        cross: (group, field, band).
-        noise: (band, band).
+        first, second: The tables (shell, entry of z, element) of Pa and Pb.
+        seen: The table (shell, row) of the modes in which the bands measure something of the model.
+        counted: The table (shell, element) of the statistics that `first` and `second` stand for.
     """
 
-    prior: np.ndarray
-    cross: np.ndarray
-    noise: np.ndarray
+    def __init__(self, directions: Directions, weights: np.ndarray) -> None:
+        basis = directions.basis
+        self.response = basis.whitened_response(weights)
+        self.projector = residual_projector(basis, self.response)
+        self.seen = self.response.any(axis=2)
+        self._directions = directions
+        fields, rows, mixing = directions.priors, directions.noise, directions.mixing
+        a = np.zeros((len(basis.ell), rows.stop, mixing.stop))
+        a[:, fields, fields] = basis.field_axes[0]
+        a[:, rows, rows] = self.seen[:, :, None] * np.eye(len(basis.rows))
+        b = a.copy()
+        b[:, fields, fields] = basis.field_axes[1].mT
+        if directions.moves_mixing:
+            a[:, rows, mixing] = (np.sqrt(weights) * basis.shell_transfer)[:, :, None] * directions.row_changes.T
+            b[:, fields, mixing] = 2 * basis.inverse_root_table.mT @ directions.field_changes.T
+        self.first = self.projector @ a
+        self.second = self.projector @ b
+        self.counted = np.ones(directions.table.shape[:2], bool)
+        self.counted[:, fields] = basis.held
 
-    def between(self, directions: np.ndarray) -> np.ndarray:
-        """The matrix of the parameters that move the cells along the columns of `directions`."""
-        groups, fields, bands = self.cross.shape
-        first, last = directions[:-bands], directions[-bands:]
-        cross = first.T @ self.cross.reshape(-1, bands) @ last
-        within = first.T @ (self.prior @ first.reshape(groups, fields, -1)).reshape(first.shape)
-        return within + cross + cross.T + last.T @ self.noise @ last
+    @property
+    def mean(self) -> np.ndarray:
+        """The table of the statistics' mean per mode."""
+        return self.counted * np.einsum("lze,lze->le", self.first, self.second)
 
-    def plus(self, prior: np.ndarray) -> "Information":
-        return replace(self, prior=self.prior + prior)
+    def statistics(self, products: np.ndarray) -> np.ndarray:
+        """Their table for modes whose Σ z zᵀ is the table `products`."""
+        return np.einsum("lze,lze->le", self.first, products @ self.second)
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The table (shell, element, element) of the Fisher matrix per mode."""
+        first = self.first * self.counted[:, None, :]
+        mixed = first.mT @ self.second
+        return ((first.mT @ first) * (self.second.mT @ self.second) + mixed * mixed.mT) / 4
 
 
-@dataclass(frozen=True)
 class LocalModel:
-    """With W = Π − U K⁻¹Uᵀ, the share of each white mode that the data determine:
+    """The `skies` of all the `regions` together."""
 
-    Attributes:
-        determined: The table of W, averaged over the sky.
-        squared: The table (cell, field) of the squares of its diagonal, likewise.
-        probed: (group, field, field): the model's value of `Column.squares`.
-        trace: Per cell, γ = tr W for the prior and n − tr(K⁻¹F) for a band: what χ² would be on average.
-    """
+    def __init__(self, directions: Directions, regions: Regions) -> None:
+        self.directions = directions
+        self.basis = basis = directions.basis
+        self.area = regions.area
+        self.skies = [EvenSky(directions, depths * basis.weights) for depths in regions.depths]
+        self.modes = self.area[:, None] * basis.multiplicity  # (region, shell)
+        # Pixels in excess of the modes hold noise alone. They are entered under the first row of their band.
+        counted = np.einsum("kl,klr->r", self.modes, [sky.seen for sky in self.skies])
+        data = [observation.noise.count for observation in basis.system.observations]
+        self._excess = np.zeros(len(basis.rows))
+        self._excess[basis.first_rows] = np.maximum(data - np.bincount(basis.row_bands, counted), 0)
 
-    determined: np.ndarray
-    squared: np.ndarray
-    probed: np.ndarray
-    trace: np.ndarray
-    information: Information
+    def _summed(self, tables: list[np.ndarray]) -> np.ndarray:
+        return np.einsum("kl,kl...->l...", self.modes, tables)
 
-    @classmethod
-    def of(cls, system: System, basis: Basis, regions: Regions, noise: np.ndarray | None = None) -> "LocalModel":
-        """`noise` holds each band's variance over that which `regions` saw, and is None unless some are fitted."""
-        root, bands = basis.root(system), len(system.observations)
-        cells, fields = basis.held.shape
-        held, precision = basis.held[:, :, None] * np.eye(fields), root.mT @ root
-        to_band = np.eye(bands)[[band for band, _ in basis.rows]]
-        a, b = basis.twist or (np.eye(fields),) * 2
-        determined, prior, probed = np.zeros((3, cells, fields, fields))
-        cross, within, absorbed = np.zeros((cells, fields, bands)), np.zeros((bands, bands)), np.zeros(bands)
-        counted = np.zeros(bands)
-        for area, weights in zip(regions.area, regions.weights, strict=True):
-            response = basis.response * np.sqrt(weights / (1 if noise is None else to_band @ noise))[:, None]
-            covariance = scaled_inverse(precision + response.mT @ response, RIDGE)
-            w = held - root @ covariance @ root.mT
-            mixed = a.mT @ w @ b.mT
-            determined += area * w
-            prior += area * ((a.mT @ w @ a) * (b @ w @ b.mT) + mixed * mixed.mT) / 4
-            probed += area * (a.mT @ w) * (b @ w)
-            if noise is not None:
-                leak, fitted = root @ covariance @ response.mT, response @ covariance @ response.mT
-                seen, count = response.any(axis=2), area * basis.multiplicity
-                cross += area * ((a.mT @ leak) * (b @ leak)) @ to_band / 2
-                left = seen[:, :, None] * np.eye(len(weights)) - fitted
-                within += to_band.T @ np.tensordot(count, left**2, 1) @ to_band / 2
-                absorbed += count @ np.einsum("lrr->lr", fitted) @ to_band
-                counted += count @ seen @ to_band
-        data = np.array([observation.noise.count for observation in system.observations])
-        within += np.diag(np.maximum(data - counted, 0)) / 2  # pixels in excess of the modes hold noise alone
-        gamma = basis.by_group(np.einsum("lii->li", b @ determined @ a))
-        information = Information(basis.by_group(prior), basis.by_group(cross), within)
-        return cls(
-            determined,
-            2 * np.einsum("lii->li", prior),
-            basis.by_group(probed),
-            np.append(gamma, np.maximum(data - absorbed, 1)),
-            information,
+    @cached_property
+    def mean(self) -> np.ndarray:
+        """The table of the statistics' mean over skies drawn from the model. For a prior it is γ."""
+        rows = self.directions.noise
+        lacking = self.basis.noise_deficit[:, :, None]
+        table = self._summed(
+            [s.mean - (s.first[:, rows] * s.second[:, rows] * lacking).sum(axis=1) for s in self.skies]
         )
+        table[0, rows] += self._excess
+        return table
+
+    @cached_property
+    def information(self) -> np.ndarray:
+        """The table (shell, element, element) of the Fisher matrix."""
+        table = self._summed([sky.information for sky in self.skies])
+        table[0, self.directions.noise, self.directions.noise] += np.diag(self._excess) / 2
+        return table
+
+    def fisher(self, mean_products: np.ndarray | None = None) -> np.ndarray:
+        """That of the parameters. `mean_products` is the table of Σ c cᵀ, if an element moves the mean of z by c a."""
+        information = self.information
+        if mean_products is not None:
+            overlaps = np.tensordot(self.area, [sky.first.mT @ sky.first for sky in self.skies], 1)
+            information = information + overlaps * mean_products
+        return self.directions.between(information)
+
+    def control(self, products: np.ndarray) -> np.ndarray:
+        """By how much the statistics of a probe should exceed their mean, given its `Basis.random_products`."""
+        rows = self.directions.noise
+        amplitude = np.ones(products.shape[:2])
+        amplitude[:, rows] = np.sqrt(1 - self.basis.noise_deficit)
+        products = products * amplitude[:, :, None] * amplitude[:, None, :]
+        table = np.tensordot(self.area, [sky.counted * sky.statistics(products) for sky in self.skies], 1)
+        # The χ² of the signs themselves is fixed, so only what the fit takes from it varies.
+        seen = np.tensordot(self.area, [sky.seen for sky in self.skies], 1)
+        table[:, rows] -= seen * np.einsum("lii->li", products)[:, rows]
+        return table
+
+    @cached_property
+    def uncontrolled_share(self) -> np.ndarray:
+        """For each parameter, the variance of a probe after the control, over the statistical variance."""
+        table = self.directions.table
+        roots = [np.sqrt(np.abs((table * (sky.information @ table)).sum(axis=1))) for sky in self.skies]
+        controlled = self.basis.multiplicity @ np.tensordot(self.area, roots, 1) ** 2
+        whole = self._summed([root**2 for root in roots]).sum(axis=0)
+        return np.maximum(whole - controlled, 0) / np.diag(self.fisher()).clip(1e-300)
+
+    def determined(self) -> tuple[np.ndarray, np.ndarray]:
+        """Of W, the share of each white mode that the data determine: its table, and that of its diagonal squared."""
+        fields = self.directions.priors
+        held = self.basis.held[:, :, None] * self.basis.held[:, None, :]
+        mean = np.tensordot(self.area, [sky.projector[:, fields, fields] for sky in self.skies], 1)
+        squared = 2 * np.einsum("lii->li", self.information)[:, fields] / self.basis.multiplicity[:, None]
+        return held * mean, squared
 
 
 def whole_sky_inverse_covariance(system: System, weights: np.ndarray) -> np.ndarray:
     """The table (degree, field, field) of AᵀΣ⁻¹A on a whole sky whose rows have these `weights` per steradian."""
-    basis = basis_of(system)
-    root = basis.root(system)
-    determined = LocalModel.of(system, basis, Regions(np.ones(1), weights[None])).determined
-    return (root.mT @ determined @ root)[basis.cell]
+    basis = basis_of(system, range(max(field.lmax for field in system.fields) + 1))
+    fields = slice(len(basis.fields))
+    determined = residual_projector(basis, basis.whitened_response(weights))[:, fields, fields]
+    return (basis.root.mT @ determined @ basis.root)[basis.shell]

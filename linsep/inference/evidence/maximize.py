@@ -1,44 +1,40 @@
-"""The climb to the maximum of ln Z. It needs traces but no determinant, so it runs on the best preconditioner."""
+"""A fit from end to end: the request, the start, the climb, and when to give up."""
 
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field, fields, replace
+from typing import Any
 
 import numpy as np
 
 from ...errors import ConvergenceError, InputError
 from ...posterior import Posterior
+from ...solvers.cg import CGResult
 from ...solvers.requests import check_tolerance
 from ...solvers.sampling import check_request
-from .parameters import (
-    Request,
-    Term,
-    checked_forms,
-    chosen_bands,
-    directions,
-    given_bands,
-    noise_terms,
-    probed_fields,
-    smooth_terms,
-)
+from .climb import Climb, Position
+from .family import Family, Point
+from .local_model import LocalModel, Regions
+from .refusals import require_measurable, require_white_noise
+from .request import Bands, Noise, Priors, Request, Seds
 from .result import Fitted
-from .score import Gauge, Probe
-from .scoring import FURTHEST_TILT, Scoring, covariance
-from .summary import Peak, describe
-from .surface import Surface
+from .score import Score
+from .simulation import require_term_roots
+from .solves import MOST_ITERATIONS, Solves
+from .start import spectral_start, suits
+from .summary import describe
 
 log = logging.getLogger("linsep")
 
 DEFAULT_STEPS = 100
-NEAR = 10.0  # standard errors from the maximum, within which one probe is no longer enough
-ROUGH = 3.0  # how near the smooth fit must come before bands of l are chosen
-SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length
-LAST_STEP = 0.05  # errors are measured before the last step, and hold only if it changes no logarithm by more
-CHEAP = 2e5  # probes cost next to nothing if the unknowns times the iterations of a solve are fewer than this
-# The share of each parameter's variance that probe noise may add, and the fewest and the most probes:
-PROBE_RULE, PROBE_RULE_IF_CHEAP = (0.5, 1, 4), (0.1, 4, 8)
+ROUGH = 3.0  # how near a smooth fit must come before bins of l are chosen, in standard errors
+PATIENCE = 10  # steps that bring the maximum no nearer, after which the climb has stalled
+NEARER = 0.7
+GOOD_ENOUGH_STALLED = 1.0  # standard errors from the maximum. A climb that stalls nearer than this has a result.
+MOST_UNSETTLED_STEPS = 3
+SAVED = ("smooth_start", "smooth", "start", "steps", "tol", *(own.name for own in fields(Position)))
 
 
 @dataclass(frozen=True)
@@ -56,141 +52,188 @@ class Step:
         return f"step {self.number}{where}, {self.applications} applications of K"
 
 
-def maximize_evidence(
-    posterior: Posterior,
-    seed: int = 0,
-    *,
-    fit: Request = None,
-    noise: bool | str | Sequence[str | int] = False,
-    probes: int | None = None,
-    tol: float = 0.1,
-    maxiter: int | None = None,
-    progress: Callable[[Step], None] | None = None,
-    surface: type[Surface] = Surface,
-) -> Fitted:
-    """Find the priors, and the noise levels, that the data favour.
+@dataclass(frozen=True, kw_only=True)
+class FitOptions:
+    """The arguments of `Problem.maximize_evidence`.
 
-    `Problem.maximize_evidence` describes the options. `surface` is the function that is climbed.
+    Attributes:
+        saved: What an earlier run of the same fit handed to `save`.
+        save: Called after every step with all that is needed to go on.
     """
-    check_request(seed, None, probes, fewest=1)
-    check_tolerance(tol, "standard errors")
-    if maxiter is not None and not (isinstance(maxiter, int | np.integer) and maxiter >= 1):
-        raise InputError(f"`maxiter` must be a whole number of steps from 1 up, not {maxiter!r}")
-    posterior.groups.require_same((seed, probes, tol, maxiter), "seed and options of the evidence")
-    climb = _Climb(posterior, seed, probes, maxiter or DEFAULT_STEPS, progress, surface)
-    basis, components = climb.surface.basis, {component.name: component for component in posterior.components}
-    forms, scales = checked_forms(fit, posterior.components, basis), noise_terms(noise, posterior.observations)
-    if not (forms or scales):
-        raise InputError("there is nothing to fit: name a component that has a prior, or a band's `noise`")
-    if scales:
-        posterior.system.require_noise_part("root", "a fitted noise scale")
-    edged = {
-        name: given_bands(components[name], form, basis) for name, form in forms.items() if isinstance(form, tuple)
-    }
-    smooth = {name: smooth_terms(components[name], form, basis) for name, form in forms.items() if name not in edged}
-    chosen = [name for name, form in forms.items() if form == "bands"]
 
-    def run(rough: bool) -> Peak:
-        terms = [*(term for name in forms for term in (edged | smooth)[name]), *scales]
-        return climb.run(terms, max(ROUGH, tol) if rough else tol, rough)
+    seed: int = 0
+    fit: Priors = None
+    noise: Noise = False
+    seds: Seds = None
+    gains: Bands = False
+    probes: int | None = None
+    tol: float = 0.1
+    maxiter: int | None = None
+    solve: bool = True
+    progress: Callable[[Step], None] | None = None
+    saved: Mapping[str, np.ndarray] = field(default_factory=dict)
+    save: Callable[[Mapping[str, Any]], None] = lambda _: None
 
-    peak = run(rough=bool(chosen))
-    if chosen and peak.converged:
-        information = np.einsum("lii->li", peak.score.model.information.prior)
-        smooth.update({name: chosen_bands(components[name], basis, information) for name in chosen})
-        peak = run(rough=False)
-    for term, value in peak.moves:
-        if term.kind == "slope" and abs(value) > 0.999 * FURTHEST_TILT:
-            log.warning("component %r: its slope stops %+g from the start; it may be no power law", term.owner, value)
-    result = describe(climb.surface, peak, tol)
-    if not peak.converged:
-        raise ConvergenceError(
-            f"the evidence is still about {climb.distance:.3g} σ from its maximum after {peak.steps} steps; raise "
-            "`maxiter`, or fit fewer of the parameters that trade against each other",
-            result,
-        )
-    return result
+    def check(self) -> None:
+        check_request(self.seed, None, self.probes, fewest=1)
+        check_tolerance(self.tol, "standard errors")
+        if self.maxiter is not None and not (isinstance(self.maxiter, int | np.integer) and self.maxiter >= 1):
+            raise InputError(f"`maxiter` must be a whole number of steps from 1 up, not {self.maxiter!r}")
 
 
-class _Climb:
-    """The probes stay the same from step to step, so that the gradient is a smooth function of the parameters."""
-
-    def __init__(
-        self,
-        posterior: Posterior,
-        seed: int,
-        probes: int | None,
-        limit: int,
-        progress: Callable[[Step], None] | None,
-        surface: type[Surface],
-    ) -> None:
-        self.surface = surface(posterior, self._report)
-        self._seed, self._fixed_count, self._limit, self._progress = seed, probes, limit, progress
-        self._count, self._steps, self._iterations, self.distance = 1, 0, 0, np.inf
-        self._moves: list[tuple[Term, float]] = []
-
-    def _report(self) -> None:
-        if self._progress is not None:
-            self._progress(Step(self._steps, self.distance, self._count, self.surface.applications))
-
-    def run(self, terms: Sequence[Term], tol: float, rough: bool) -> Peak:
-        """Climb from where the last run ended. A `rough` run takes no more probes than it has."""
-        surface, basis = self.surface, self.surface.basis
-        base = surface.origin + sum(directions([t], basis, surface.bands)[:, 0] * value for t, value in self._moves)
-        columns = directions(terms, basis, surface.bands)
-        bands = [term.targets[0] for term in terms if term.kind == "noise"]
-        scoring = Scoring(len(terms), {index: index - 1 for index, term in enumerate(terms) if term.kind == "slope"})
-        self.distance = np.inf
-        while True:
-            self._steps += 1
-            score = surface.score(base + columns @ scoring.values, probed_fields(terms, basis), bands)
-            precision = max(tol / 3, SOLVE_SHARE * self.distance)
-            inverse = covariance(scoring.regularised(surface.fisher(score, columns)))
-            gauge = _gauge(columns, inverse, precision)
-            misfit, probes = score.misfit(gauge), list[Probe]()
-            self._iterations = self._iterations or surface.posterior.groups.across.broadcast(surface.applications)
-            while len(probes) < self._count:
-                probes = surface.probes(score, self._seed, self._count, gauge, probes)
-                gradient = columns.T @ (misfit - np.mean([probe.trace for probe in probes], axis=0)) / 2
-                # Groups of ranks may round differently, and must all take the same step.
-                gradient, fisher = surface.posterior.groups.across.broadcast(
-                    (gradient, surface.fisher(score, columns, probes))
-                )
-                change, self.distance = scoring.propose(gradient, fisher)
-                inverse = covariance(scoring.regularised(fisher))
-                scatter = _probe_covariance(columns, inverse, probes)
-                if self.distance < max(NEAR, tol) and not rough:
-                    self._count = self._enough(np.diag(scatter) / np.diag(inverse))
-            converged = self.distance <= tol and precision <= tol
-            scoring.take(np.clip(change, -LAST_STEP, LAST_STEP) if converged else change, np.sqrt(np.diag(inverse)))
-            if converged or self._steps >= self._limit:
-                self._moves += zip(terms, scoring.values.tolist(), strict=True)
-                total = inverse + scatter / len(probes)
-                return Peak(terms, list(self._moves), total, fisher, score, self._steps, len(probes), converged)
-            del score
-
-    def _enough(self, shares: np.ndarray) -> int:
-        """The number of probes, given the share of each parameter's variance that a single one would add."""
-        if self._fixed_count is not None:
-            return self._fixed_count
-        cheap = self.surface.posterior.system.space.whole_size * self._iterations <= CHEAP
-        share, fewest, most = PROBE_RULE_IF_CHEAP if cheap else PROBE_RULE
-        needed = int(np.clip(np.ceil(shares.max() / share), fewest, most))
-        return needed if needed > 1.5 * self._count else self._count
+def maximize_evidence(posterior: Posterior, options: FitOptions) -> Fitted:
+    """Find the priors, noise levels, SEDs and gains that the data favour."""
+    return GaussianFit(posterior, options).run()
 
 
-def _gauge(columns: np.ndarray, inverse: np.ndarray, precision: float) -> Gauge:
-    """Reads the step, in standard errors. Far from the maximum each variance is still wanted to 2%, or to its error."""
-    errors = np.sqrt(np.diag(inverse))
-    reader = inverse / errors[:, None] / 2
+class GaussianFit:
+    """One fit. MaxEnt derives from it, with other statistics and another solver."""
 
-    def tolerance(step: np.ndarray) -> np.ndarray:
-        return np.minimum(np.maximum(SOLVE_SHARE * np.maximum(1 / errors, np.abs(step)), 1), precision)
+    def __init__(self, posterior: Posterior, options: FitOptions) -> None:
+        options.check()
+        settings = (options.seed, options.probes, options.tol, options.maxiter, options.solve)
+        posterior.groups.require_same(settings, "seed and options of the evidence")
+        require_term_roots(posterior.system, "a fit of the evidence")
+        self.posterior = posterior
+        self.options = options
+        self._record: dict[str, Any] = {key: options.saved[key] for key in SAVED if key in options.saved}
+        self._now = Step(0, np.inf, 1, 0)
 
-    slack = min(precision, 1) / np.maximum(np.abs(reader @ columns.T).max(axis=0), 1e-100)
-    return Gauge(lambda cells: reader @ (cells @ columns), tolerance, slack)
+    def score(self, point: Point) -> Score:
+        return Score(point.posterior, point.directions)
+
+    def mean(self, posterior: Posterior, start: np.ndarray | None) -> CGResult:
+        """The most probable components under the fitted values."""
+        return posterior.mean(self.options.tol, start=start, progress=lambda _: self.tick())
+
+    def tick(self) -> None:
+        """Count an application of K."""
+        self._now = replace(self._now, applications=self._now.applications + 1)
+        if self.options.progress is not None:
+            self.options.progress(self._now)
+
+    def run(self) -> Fitted:
+        options = self.options
+        family = Family.around(self.posterior)
+        given = family.point(family.zero)
+        request = Request.of(family.origin, given.basis, options.fit, options.noise, options.seds, options.gains)
+        self._check_record(request)
+        family = replace(family, parameters=request.parameters)
+        if request.to_bin:
+            family = self._with_chosen_bins(family, request)
+        solves = Solves(options.seed, self.tick)
+        point, solves.sky = self._start(family, "start")
+        require_measurable(family, point)
+        position, last, failure = self._climb(family, point, solves)
+        if last is None or not np.array_equal(position.values, last.values):
+            point = family.point(position.values, None if last is None else last.posterior)
+        start = None if last is None or solves.sky is None else point.basis.carried(solves.sky, last.basis)
+        del solves, last
+        values = describe(family, point, position, self._now.number)
+        posterior = replace(point.posterior.with_system(point.posterior.system), components=values.components)
+        mean = self.mean(posterior, start) if options.solve and failure is None else None
+        values = replace(values, applications=self._now.applications, converged=failure is None)
+        fitted = Fitted(values, posterior, mean, start, {i: own for i, own in enumerate(point.model.changes) if own})
+        if failure is not None:
+            raise ConvergenceError(failure, fitted)
+        return fitted
+
+    def _check_record(self, request: Request) -> None:
+        names = [
+            (type(p).__name__, p.owner, getattr(p, "form", ""), getattr(p, "name", "")) for p in request.parameters
+        ]
+        text = repr((names, list(request.to_bin), self.options.seed, self.options.probes))
+        self._record["request"] = text
+        if self.options.saved and str(self.options.saved.get("request")) != text:
+            raise InputError(
+                "the checkpoint is that of a solve, or of a fit with other parameters, seed or probes; "
+                "delete it to start afresh, or name another file"
+            )
+
+    def _remember(self, **arrays: Any) -> None:
+        self._record |= arrays
+        self.options.save(self._record)
+
+    def _start(self, family: Family, key: str) -> tuple[Point, np.ndarray | None]:
+        """Where to climb from, and a rough solution there if one was found on the way."""
+        if key in self._record:
+            return family.point(self._record[key]), None
+        point = family.point(family.zero)
+        point, x = spectral_start(family, point, self.tick) if suits(point) else (point, None)
+        self._remember(**{key: point.values})
+        return point, x
+
+    def _with_chosen_bins(self, family: Family, request: Request) -> Family:
+        """The family around the smooth fit, with bins of l that the data can measure."""
+        point, _ = self._start(family, "smooth_start")
+        if "smooth" not in self._record:
+            values = point.values
+            if not suits(point):
+                climb = Climb(family, self.score, Solves(self.options.seed, self.tick), 1, ROUGH)
+                for _, position in zip(range(PATIENCE), climb.steps(point), strict=False):
+                    values = position.values
+            self._remember(smooth=values)
+        point = family.point(self._record["smooth"])
+        model = LocalModel(point.directions, Regions.of(point.basis))
+        information = self.posterior.agreed(np.einsum("lii->li", model.information))
+        return Family(self.posterior, point.model, request.binned(point.model, point.basis, information))
+
+    def _climb(self, family: Family, point: Point, solves: Solves) -> tuple[Position, Point | None, str | None]:
+        """The last position, the point of the last solves, and the reason if that is no maximum."""
+        options = self.options
+        if "values" in self._record:
+            position = Position(*(self._record[own.name][()] for own in fields(Position)))
+            self._now = replace(self._now, number=int(self._record["steps"]), probes=int(position.probes))
+            if position.converged and (position.distance <= options.tol or self._record["tol"] <= options.tol):
+                return position, None, None
+            point = family.point(position.values)
+        first = self._now.number
+        climb = Climb(family, self.score, solves, options.probes, options.tol)
+        watchdog = _Watchdog()
+        self._now = replace(self._now, number=first + 1)
+        for position in climb.steps(point):
+            require_white_noise(family, climb.point)
+            failure = None if position.converged else watchdog.verdict(position)
+            if failure is not None and not position.was_cut_short and position.distance < GOOD_ENOUGH_STALLED:
+                wider = position.covariance * (1 + position.distance**2)
+                position, failure = replace(position, converged=True, covariance=wider), None
+            self._remember(**vars(position), steps=self._now.number, tol=options.tol)
+            if (
+                failure is None
+                and not position.converged
+                and self._now.number - first >= (options.maxiter or DEFAULT_STEPS)
+            ):
+                failure = f"after {self._now.number} steps; raise `maxiter`"
+            if position.converged or failure is not None:
+                break
+            self._now = Step(self._now.number + 1, position.distance, position.probes, self._now.applications)
+        if failure is not None:
+            failure = f"the evidence is still about {position.distance:.3g} σ from its maximum {failure}"
+        return position, climb.point, failure
 
 
-def _probe_covariance(columns: np.ndarray, inverse: np.ndarray, probes: Sequence[Probe]) -> np.ndarray:
-    """A bound on what one probe adds to the parameters' covariance. Unlike a scatter, one probe measures it well."""
-    return inverse @ np.mean([probe.scatter.between(columns) for probe in probes], axis=0) @ inverse / 4
+class _Watchdog:
+    """Ends a climb that is getting nowhere."""
+
+    def __init__(self) -> None:
+        self._nearest = np.inf
+        self._idle = 0
+        self._unsettled = 0
+
+    def verdict(self, position: Position) -> str | None:
+        """The reason to stop, if there is one."""
+        self._unsettled = (self._unsettled + 1) * position.was_cut_short
+        self._idle += 1
+        if position.distance < NEARER * self._nearest:
+            self._nearest = position.distance
+            self._idle = 0
+        if self._unsettled >= MOST_UNSETTLED_STEPS:
+            return (
+                f"because its solves do not settle in {MOST_UNSETTLED_STEPS * MOST_ITERATIONS} iterations. The "
+                "signal-to-noise is probably far above 1 at some component's lmax; check the noise, the beams and lmax"
+            )
+        if self._idle >= PATIENCE:
+            return (
+                f"and has come no nearer in {PATIENCE} steps; fit fewer of the parameters that trade against each other"
+            )
+        return None

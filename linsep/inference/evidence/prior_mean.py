@@ -1,60 +1,78 @@
-"""The prior's mean, which moves with θ when it comes from a template."""
+"""The part of the sky that is not random: the prior's mean and the free modes. Parameters move it too."""
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 
-from ...operators.harmonic import PerDegree
-from ...posterior import Posterior
-from ...system import HarmonicSystem, System
-from .basis import Basis
+from ...model.component import Component
+from ...system import System
+from .basis import Basis, joined_products
+from .directions import Directions
 
 
-def coupled_mean(system: System) -> np.ndarray | None:
-    """−C Λt: the mean that a coupling gives to the modes that the prior holds."""
-    if system.coupling is None:
-        return None
-    assert isinstance(system, HarmonicSystem)
-    held = system.prior.held
-    table = np.where(held[:, :, None] & held[:, None, :], system.prior.covariance, 0)
-    return PerDegree(-table, system.space).apply(system.coupling)
-
-
-def white_mean(system: System) -> np.ndarray | float:
+def white_mean(basis: Basis) -> np.ndarray | float:
     """U times the whole mean."""
-    terms = [term for term in (system.mean, coupled_mean(system)) if term is not None]
-    return system.prior.root.apply(np.sum(terms, axis=0)) if terms else 0.0
+    parts = [part for part in (basis.system.mean, basis.coupled_mean()) if part is not None]
+    return basis.system.prior.root.apply(np.sum(parts, axis=0)) if parts else 0.0
+
+
+def fixed_mean(system: System, components: Sequence[Component]) -> np.ndarray | float | None:
+    """The part of μ that stays as a fit goes on, or None if all of it does.
+
+    A template's is r √(C/Cᵗ) t, which grows with the prior's C. That of an entropy prior is fixed.
+    """
+    follows = [
+        c.template is not None and c.template.coupling is None and c.prior_or_flat.is_gaussian for c in components
+    ]
+    if system.mean is None or not any(follows):
+        return None
+    others = [replace(c, template=None) if moves else c for c, moves in zip(components, follows, strict=True)]
+    if all(c.mean is None and c.template is None for c in others):
+        return 0.0
+    mean = system.assemble(system.observations, others).mean
+    return 0.0 if mean is None else mean
 
 
 @dataclass(frozen=True)
-class PriorMean:
-    """μ = `fixed` + `correlated`. The latter is r √(C/Cᵗ) t, so it grows as the root of the prior's variance."""
+class MovingMean:
+    """Uμ for a `correlated` template and for a `coupled` one. They grow as the variance to the powers ½ and 1."""
 
-    fixed: np.ndarray | None
     correlated: np.ndarray | None
+    coupled: np.ndarray | None
 
     @classmethod
-    def of(cls, posterior: Posterior) -> PriorMean:
-        mean, components = posterior.system.mean, posterior.components
-        if mean is None or not any(c.template is not None and c.template.coupling is None for c in components):
-            return cls(mean, None)
-        if all(c.mean is None for c in components):
-            return cls(None, mean)
-        assert isinstance(posterior.system, HarmonicSystem)
-        fixed = HarmonicSystem.assemble(posterior.observations, [replace(c, template=None) for c in components]).mean
-        assert fixed is not None
-        return cls(fixed, mean - fixed)
+    def of(cls, basis: Basis, components: Sequence[Component]) -> MovingMean:
+        system = basis.system
+        fixed = fixed_mean(system, components)
+        coupled = basis.coupled_mean()
+        return cls(
+            None if fixed is None else system.prior.root.apply(system.mean - fixed),
+            None if coupled is None else system.prior.root.apply(coupled),
+        )
 
-    def rescaled(self, basis: Basis, change: np.ndarray) -> PriorMean:
-        if self.correlated is None:
-            return self
-        factors = np.exp(change / 2)[:, :, None] * np.eye(change.shape[1])
-        return replace(self, correlated=basis.operator(factors).apply(self.correlated))
+    def __bool__(self) -> bool:
+        return self.correlated is not None or self.coupled is not None
 
-    @property
-    def total(self) -> np.ndarray | None:
-        if self.fixed is None or self.correlated is None:
-            return self.fixed if self.correlated is None else self.correlated
-        return self.fixed + self.correlated
+    def products(self, directions: Directions, fixed_sky: np.ndarray | None) -> np.ndarray | None:
+        """For `LocalModel.fisher`: how far each element moves the mean. None if no element does."""
+        if not self and fixed_sky is None:
+            return None
+        basis = directions.basis
+        system = basis.system
+        motion = system.space.zeros()
+        for share, mean in ((0.5, self.correlated), (1.0, self.coupled)):
+            motion += 0.0 if mean is None else share * mean
+        in_sigmas = system.space.split(basis.operator(basis.field_axes[1]).apply(motion))
+        vectors = [basis.on_modes(x, field.lmax) for x, field in zip(in_sigmas, basis.fields, strict=True)]
+        moved = np.arange(directions.priors.stop)
+        if fixed_sky is not None:
+            vectors += [
+                basis.on_modes(x, basis.sky_lmax) for x in directions.split_by_element(directions.of_sky @ fixed_sky)
+            ]
+            moved = np.append(moved, np.arange(directions.mixing.start, directions.mixing.stop))
+        table = np.zeros((len(basis.ell), directions.mixing.stop, directions.mixing.stop))
+        table[:, moved[:, None], moved] = joined_products(basis, vectors)
+        return table

@@ -22,9 +22,10 @@ class Parameter:
 
     Attributes:
         owner: The component or the band.
-        kind: "theta", "slope", "band" (a band power's D_l) or "noise".
+        kind: "theta", "slope", "band" (a band power's D_l), "noise", "knee", "gain", "sed" or "column".
         value: Where the climb ended, even if nothing was detected.
-        error: The standard error of a slope or a band power, and that of the logarithm of θ or a noise scale.
+        error: The standard error; for θ, a noise scale or a knee, that of its logarithm.
+        remark: What else a reader must know of the value, if anything.
     """
 
     label: str
@@ -33,6 +34,7 @@ class Parameter:
     value: float
     error: float
     detected: bool = True
+    remark: str = ""
 
 
 @dataclass(frozen=True)
@@ -79,37 +81,53 @@ class Profile:
 
 @dataclass(frozen=True, eq=False, kw_only=True, repr=False)
 class EvidenceMaximum:
-    """The priors and noise levels at the maximum of ln Z. Every error includes the noise of the probes.
+    """The priors, noise, SEDs and gains at the maximum of ln Z. Every error includes the noise of the probes.
 
     Entries for a polarised harmonic prior are arrays (T, E, B), with NaN for a field that it lacks.
 
     Attributes:
         theta: By component; absolute, not relative to the start. It is ∞ for a component that is not detected.
-        theta_error: σ of ln θ.
+        theta_error: σ of ln θ. It is ∞ for a component that is not detected, or is `confused`.
+        confused: The components that the data cannot tell from others, each with the names of those.
         theta_limit: θ is above this with 95% confidence, so the power is below what it gives.
         slope, slope_error, pivot: d ln C_l / d ln l where it was fitted, and the l at which `theta` holds.
         band_powers: By component, where bands of l were fitted.
+        data_powers: By component, where a level or slope was fitted: what the data say in narrow bands of l, for plots.
         noise_scale, noise_scale_error: By band: the factor on its variance, and σ of the logarithm.
+        knee, knee_error: By band: the l of its knee, and σ of the logarithm. Arrays (I, QU) if it has two.
+        gain, gain_error: By band.
+        sed_parameters, sed_parameters_error: By component, and then by the parameter's name.
+        columns, columns_error: By component whose column of A was free: µK_CMB per unit amplitude in each band.
         parameters: Every fitted number, as rows of a table.
-        components: With the fitted priors.
+        components: With the fitted priors and SEDs.
         applications: How often K was applied, the final solve included.
     """
 
-    theta: Mapping[str, Any]
-    theta_error: Mapping[str, Any]
-    theta_limit: Mapping[str, Any]
+    theta: Mapping[str, Any] = field(default_factory=dict)
+    theta_error: Mapping[str, Any] = field(default_factory=dict)
+    theta_limit: Mapping[str, Any] = field(default_factory=dict)
+    confused: Mapping[str, Sequence[str]] = field(default_factory=dict)
     slope: Mapping[str, Any] = field(default_factory=dict)
     slope_error: Mapping[str, Any] = field(default_factory=dict)
     pivot: Mapping[str, Any] = field(default_factory=dict)
     band_powers: Mapping[str, Sequence[BandPower]] = field(default_factory=dict)
+    data_powers: Mapping[str, Sequence[BandPower]] = field(default_factory=dict)
     noise_scale: Mapping[str, float] = field(default_factory=dict)
     noise_scale_error: Mapping[str, float] = field(default_factory=dict)
+    knee: Mapping[str, Any] = field(default_factory=dict)
+    knee_error: Mapping[str, Any] = field(default_factory=dict)
+    gain: Mapping[str, float] = field(default_factory=dict)
+    gain_error: Mapping[str, float] = field(default_factory=dict)
+    sed_parameters: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    sed_parameters_error: Mapping[str, Mapping[str, float]] = field(default_factory=dict)
+    columns: Mapping[str, np.ndarray] = field(default_factory=dict)
+    columns_error: Mapping[str, np.ndarray] = field(default_factory=dict)
     parameters: Sequence[Parameter]
-    profiles: Mapping[str, Mapping[str, Profile]]
+    profiles: Mapping[str, Mapping[str, Profile]] = field(default_factory=dict)
     components: list[Component]
     steps: int
     probes: int
-    applications: int
+    applications: int = 0
     converged: bool = True
 
     @property
@@ -161,25 +179,33 @@ class EvidenceMaximum:
 
     def _repr_html_(self) -> str:
         headline, rows = self.table()
-        cells = "".join(f"<tr><td>{html.escape(label)}</td><td>{value}</td></tr>" for label, value in rows)
+        cells = "".join(f"<tr><td>{html.escape(label)}</td><td>{html.escape(value)}</td></tr>" for label, value in rows)
         return f"<p>{headline}</p><table>{cells}</table>"
 
 
 @dataclass(frozen=True)
 class Fitted:
-    """The `values` at the maximum, the `posterior` that has them, and its `mean`.
+    """The `values` at the maximum, the `posterior` that has them, and its `mean` if that was solved for.
 
     Attributes:
+        start: The climb's last solution, which is near the mean, if it has one.
         band_changes: By the index of a band, the new values of its fields that were fitted.
     """
 
     values: EvidenceMaximum
     posterior: Posterior
-    mean: CGResult
+    mean: CGResult | None
+    start: np.ndarray | None
     band_changes: Mapping[int, Mapping[str, Any]]
 
 
 def _stated(parameter: Parameter) -> str:
-    if parameter.kind in ("slope", "band"):
-        return f"{parameter.value:.4g} ± {parameter.error:.2g}" + ("" if parameter.detected else ", not detected")
-    return f"{parameter.value:.4g} ± {100 * parameter.error:.2g}%" if parameter.detected else "not detected"
+    value, error, remark = parameter.value, parameter.error, parameter.remark
+    if parameter.kind not in ("theta", "noise", "knee"):
+        digits = int(np.clip(np.log10(abs(value) / error + 1e-300) + 2, 4, 10)) if error else 4
+        parts = [f"{value:.{digits}g} ± {error:.2g}", "not detected" * (not parameter.detected), remark]
+    elif parameter.detected:
+        parts = [f"{value:.4g} ± {100 * error:.2g}%", remark]
+    else:
+        parts = [f"{value:.4g}", remark] if remark else ["not detected"]
+    return ", ".join(filter(None, parts))

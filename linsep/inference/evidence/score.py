@@ -1,230 +1,215 @@
-"""∂ ln Z / ∂ ln v = ½ (misfit − trace) for each variance v: the data's χ² in it, less what the model expects.
+"""The gradient of ln Z is ½ (q − its mean), where q is a sum of squares of what the fit leaves of the data.
 
-For a prior these are θq and γ, and the misfit has a further term if the mean moves with θ.
+For a prior q is θ times the sky's power and its mean is γ; for a band's noise, q is its χ². The same function of a
+simulated sky has that mean, so one solve of K estimates it for every parameter at once.
 """
 
 from __future__ import annotations
 
-from collections import defaultdict
-from collections.abc import Callable, Sequence
+from abc import ABC, abstractmethod
 from dataclasses import dataclass
 from functools import cached_property
-from itertools import combinations_with_replacement
-from typing import Any
 
 import numpy as np
 
 from ...operators.base import Operator
+from ...posterior import Posterior
 from ...solvers.cg import ConjugateGradient
-from ...solvers.lockstep import run_alone
-from ...solvers.sampling import generator
-from ...solvers.trace import settle
-from ...system import System
-from .basis import Basis
-from .local_model import Information, LocalModel
-from .prior_mean import PriorMean, coupled_mean, white_mean
-
-PRIOR_PROBE, NOISE_PROBE = 1, 2  # labels of the random streams
-NOISE = -1  # in place of a field, the task that probes the bands
+from .directions import Directions
+from .prior_mean import MovingMean, white_mean
 
 
 @dataclass(frozen=True)
-class Gauge:
-    """When a solve may end: once `read`(cells) is still to within `tolerance`(that reading).
+class Residual:
+    """What the fit leaves of some data. The last three are None if only priors are fitted.
 
     Attributes:
-        slack: The error in each cell that would move no reading by its tolerance.
+        white: u = U(x − μ).
+        chi_squared: For each band.
+        weighted: N⁻¹r for each band, if it was asked to be kept.
+        bands: g = YᵀN⁻¹r, if A is fitted.
     """
 
-    read: Callable[[np.ndarray], np.ndarray]
-    tolerance: Callable[[np.ndarray], Any]
-    slack: np.ndarray | float = 0.0
+    white: np.ndarray
+    chi_squared: np.ndarray | None = None
+    weighted: list[np.ndarray] | None = None
+    bands: np.ndarray | None = None
 
 
-@dataclass(frozen=True)
-class Column:
-    """What the solve for one field's probe ω says of W.
+class Source(ABC):
+    """Data to be fitted: the right-hand side `rhs`, and the `white` residual that x = 0 would leave."""
 
-    Attributes:
-        gamma: (group, field): what it adds to the model's γ.
-        squares: (group, field): the power of Wω, which is twice a column of the Fisher matrix.
-        excess: By field, its part of (W − W̄)ω, where W̄ is the model's. Correlated fields have two.
-    """
+    rhs: np.ndarray
+    white: np.ndarray | float
 
-    gamma: np.ndarray
-    squares: np.ndarray
-    excess: dict[int, np.ndarray]
+    @abstractmethod
+    def band_residual(self, band: int, model: np.ndarray) -> tuple[np.ndarray, float]:
+        """N⁻¹r and χ² in one band, where the fit predicts the maps `model`."""
 
 
-@dataclass(frozen=True)
-class Probe:
-    """One unbiased estimate of each cell's `trace`, the `scatter` (covariance) of that, and the columns' `squares`."""
+class Data(Source):
+    """The bands' own."""
 
-    trace: np.ndarray
-    scatter: Information
-    squares: np.ndarray
+    def __init__(self, score: Score) -> None:
+        self._observations = score.system.observations
+        self.rhs = score.system.rhs()
+        self.white = -score.white_mean
 
-
-@dataclass(frozen=True, eq=False)
-class Score:
-    """The two parts of the gradient at one point. Solutions are kept in `starts`, to start from at the next point.
-
-    Attributes:
-        fields, bands: Whose prior variance is wanted, and whose noise.
-        each: Called with every application of K.
-    """
-
-    system: System
-    solver: ConjugateGradient
-    basis: Basis
-    model: LocalModel
-    mean: PriorMean
-    fields: Sequence[int]
-    bands: Sequence[int]
-    starts: dict[Any, np.ndarray]
-    each: Callable[[], None]
-
-    def _settle(self, key: Any, rhs: np.ndarray, cells: Callable[[np.ndarray], np.ndarray], gauge: Gauge) -> np.ndarray:
-        def measure(x: np.ndarray) -> np.ndarray:
-            return gauge.read(cells(x) - self.model.trace)
-
-        # An error with ‖e‖²_K = E moves a χ² or a trace by about E, or by √E if that is more.
-        slack = float(np.broadcast_to(gauge.slack, self.model.trace.shape)[self._measured_by(key)].min())
-        self.starts[key], _ = run_alone(
-            settle(
-                self.solver, rhs, measure, gauge.tolerance, self.starts.pop(key, None), self.each, min(slack, slack**2)
-            )
-        )
-        return self.starts[key]
-
-    def _measured_by(self, key: Any) -> slice:
-        """The cells that a solve measures. Correlated fields measure each other's."""
-        if key == "data" or self.basis.twist is not None:
-            return slice(None)
-        size, fields = self.basis.rank.size, len(self.system.fields)
-        return slice(size, None) if key[1] == NOISE else slice(key[1], size, fields)
-
-    def _cells(self, prior: np.ndarray | None, bands: Sequence[float] | None, rest: Any) -> np.ndarray:
-        cells, count = np.zeros(self.model.trace.shape) + rest, len(self.system.observations)
-        if prior is not None:
-            cells[:-count] = prior.reshape(-1)
-        if bands is not None:
-            cells[-count:][list(self.bands)] = bands
-        return cells
-
-    @cached_property
-    def moving_means(self) -> tuple[np.ndarray | None, np.ndarray | None]:
-        """Uμ for a correlated template and for a coupled one. They grow as the variance to the powers ½ and 1."""
-        root = self.system.prior.root
-        correlated, coupled = self.mean.correlated, coupled_mean(self.system)
-        return None if correlated is None else root.apply(correlated), None if coupled is None else root.apply(coupled)
-
-    @cached_property
-    def _white_mean(self) -> np.ndarray | float:
-        return white_mean(self.system)
-
-    def misfit_at(self, x: np.ndarray) -> np.ndarray:
-        system, inner, (correlated, coupled) = self.system, self.basis.inner, self.moving_means
-        u = system.prior.root.apply(x) - self._white_mean
-        prior = inner(u, u if correlated is None else u + correlated)
-        if coupled is not None:
-            prior += inner(u, coupled) + inner(coupled, u)
-        return self._cells(prior, chi_squared(system, x, self.bands), self.model.trace)
-
-    def misfit(self, gauge: Gauge) -> np.ndarray:
-        return self.misfit_at(self._settle("data", self.system.rhs(), self.misfit_at, gauge))
-
-    @cached_property
-    def _held(self) -> Operator:
-        return self.basis.operator(self.basis.held[:, :, None] * np.eye(len(self.system.fields)))
-
-    @cached_property
-    def _control(self) -> Operator:
-        return self.basis.operator(self.model.determined)
-
-    @cached_property
-    def tasks(self) -> list[int]:
-        """The solves that make one probe.
-
-        Each field gets its own, and all get the same signs. In a joint solve a faint component would drown in its
-        coupling to the bright ones, and with different signs so would the difference between two that look alike.
-        """
-        return [*self.fields, *[NOISE] * bool(self.bands)]
-
-    def run(self, seed: int, number: int, task: int, gauge: Gauge) -> Any:
-        return self._probe_noise(seed, number, gauge) if task == NOISE else self._column(seed, number, task, gauge)
-
-    def _signs(self, seed: int, number: int, field: int) -> np.ndarray:
-        signs = self.basis.common.signs(generator(seed, number, PRIOR_PROBE))
-        return self.basis.embedding(np.eye(len(self.system.fields))[field]).apply(signs)
-
-    def _column(self, seed: int, number: int, field: int, gauge: Gauge) -> Column:
-        """γ = tr W̄ + ωᵀ(W − W̄)ω."""
-        inner, root, signs = self.basis.inner, self.system.prior.root, self._signs(seed, number, field)
-        held = self._held.apply(signs)
-        target = held - self._control.apply(signs)
-
-        def cells(x: np.ndarray) -> np.ndarray:
-            return self.model.trace + self._cells(inner(signs, target - root.apply(x)), None, 0.0)
-
-        image = root.apply(self._settle((number, field), root.apply_adjoint(signs), cells, gauge))
-        excess, determined = target - image, held - image
-        return Column(inner(signs, excess), inner(determined, determined), self._on_diagonal(field, excess))
-
-    def _on_diagonal(self, field: int, white: np.ndarray) -> dict[int, np.ndarray]:
-        """The vectors of the common space whose products with the signs of `field` make up `basis.inner`."""
-        readers = {field: np.eye(len(self.system.fields))[field]}
-        if self.basis.twist is not None:
-            a, b = self.basis.twist
-            readers = {int(g): a[:, field, g, None] * b[:, g] for g in np.flatnonzero(a[:, field].any(axis=0))}
-        return {g: self.basis.embedding(reader).apply_adjoint(white) for g, reader in readers.items()}
-
-    def probe(self, results: Sequence[Any]) -> Probe:
-        """Join the `results` of the tasks. The covariance of γ is at most 2 ωᵀ(W − W̄)²ω."""
-        basis, model = self.basis, self.model
-        gamma = model.trace[: basis.rank.size].reshape(basis.rank.shape) + basis.rank - basis.by_group(basis.held)
-        squares, scatter = model.probed.copy(), np.zeros(model.probed.shape)
-        excess: dict[int, Any] = defaultdict(float)
-        for field, column in zip(self.fields, results, strict=False):
-            gamma += column.gamma
-            squares[:, :, field] = column.squares
-            for owner, part in column.excess.items():
-                excess[owner] += part
-        for j, k in combinations_with_replacement(excess, 2):
-            scatter[:, j, k] = scatter[:, k, j] = 2 * basis.total(excess[j] * excess[k], basis.common)
-        left, variance = results[-1] if self.bands else (None, None)
-        noise = np.diag(self._cells(None, variance, 0.0)[basis.rank.size :])
-        spread = Information(scatter, np.zeros(model.information.cross.shape), noise)
-        return Probe(self._cells(gamma, left, model.trace), spread, squares)
-
-    def _probe_noise(self, seed: int, number: int, gauge: Gauge) -> tuple[np.ndarray, ...]:
-        """n − ξᵀHξ in each band, with H = N^(−½) A K⁻¹Aᵀ N^(−½), and a bound on its variance."""
-        system, rng = self.system, generator(seed, number, NOISE_PROBE)
-        space, stacked = system.band_space, system.band_space.zeros()
-        noises = [system.observations[band].noise for band in self.bands]
-        for band, noise in zip(self.bands, noises, strict=True):
-            weighted = noise.root.apply_adjoint(noise.root.target.signs(rng))
-            stacked[space.slices[band]] = system.samplers[band].apply_adjoint(weighted)
-        counts = np.array([noise.count for noise in noises])
-
-        def absorbed(x: np.ndarray) -> np.ndarray:
-            parts, sources = space.split(system.mixing.apply(x)), space.split(stacked)
-            return np.array([space.parts[band].dot(parts[band], sources[band]) for band in self.bands])
-
-        def cells(x: np.ndarray) -> np.ndarray:
-            return self._cells(None, counts - absorbed(x), self.model.trace)
-
-        x = self._settle((number, NOISE), system.mixing.apply_adjoint(stacked), cells, gauge)
-        maps = system.predict(x, self.bands)
-        power = np.array([noise.domain.dot(m, noise.apply(m)) for noise, m in zip(noises, maps, strict=True)])
-        found = absorbed(x)
-        return counts - found, 2 * np.maximum(power - found**2 / np.maximum(counts, 1), 0)
-
-
-def chi_squared(system: System, x: np.ndarray, bands: Sequence[int]) -> list[float]:
-    values = []
-    for band, model in zip(bands, system.predict(x, bands) if bands else (), strict=True):
-        observation = system.observations[band]
+    def band_residual(self, band: int, model: np.ndarray) -> tuple[np.ndarray, float]:
+        observation = self._observations[band]
         residual = observation.data() - model
-        values.append(observation.noise.domain.dot(residual, observation.noise.apply(residual)))
-    return values
+        weighted = observation.noise.apply(residual)
+        return weighted, observation.noise.domain.dot(residual, weighted)
+
+
+@dataclass(frozen=True)
+class Lever:
+    """A residual with a share of the means added. Each element turns it into the vector w for which q = wᵀρ.
+
+    Attributes:
+        white: u, with that share of twice the coupled mean.
+        correlated: That share of the correlated mean, or None.
+        sky: U⁺u, with that share of twice the fixed sky, if A is fitted.
+    """
+
+    residual: Residual
+    white: np.ndarray
+    correlated: np.ndarray | None
+    sky: np.ndarray | None
+
+
+class Score:
+    """The statistics of one posterior. A subclass may solve for other unknowns than the sky's, as MaxEnt does.
+
+    Attributes:
+        is_modelled: Whether the local model knows all that goes into the data's covariance.
+        moves_mean: Whether the parameters move the data's mean too, for which that model is only rough.
+    """
+
+    def __init__(self, posterior: Posterior, directions: Directions) -> None:
+        self.posterior = posterior
+        self.system = posterior.system
+        self.directions = directions
+        self.basis = directions.basis
+        self.moving_mean = MovingMean.of(self.basis, posterior.components)
+        self.is_modelled = not self.system.calls_users_code
+        self.moves_mean = bool(self.moving_mean) or self.needs_fixed_sky
+
+    @property
+    def solver(self) -> ConjugateGradient:
+        return self.posterior.solver
+
+    @property
+    def root(self) -> Operator:
+        """From the unknowns to white vectors."""
+        return self.system.prior.root
+
+    def to_sky(self, x: np.ndarray) -> np.ndarray:
+        return x
+
+    def from_sky(self, rhs: np.ndarray) -> np.ndarray:
+        """The transpose of `to_sky`."""
+        return rhs
+
+    def signs(self, seed: int, *labels: int) -> np.ndarray:
+        return self.basis.signs(seed, *labels)
+
+    def only_held(self, signs: np.ndarray) -> np.ndarray:
+        """A white sky made of `signs`."""
+        return self.basis.only_held(signs)
+
+    def white_modes(self, white: np.ndarray) -> np.ndarray:
+        """A white vector as the basis knows it."""
+        return white
+
+    def lifted(self, white: np.ndarray) -> np.ndarray:
+        """A white vector of the basis, such as a mean, as one of these unknowns."""
+        return white
+
+    def inner(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        return self.basis.inner(a, b)
+
+    def scaled(self, factors: np.ndarray, white: np.ndarray, transposed: bool = False) -> np.ndarray:
+        return self.basis.scaled(factors, white, transposed)
+
+    def carried(self, x: np.ndarray, earlier: Directions, growth: np.ndarray | None) -> np.ndarray:
+        """A solution for other values of the parameters, as a start here."""
+        return self.basis.carried(x, earlier.basis, growth)
+
+    def solved_data(self) -> tuple[np.ndarray, np.ndarray] | None:
+        """The sky and the data's statistics, if they were found in making this object."""
+        return None
+
+    @cached_property
+    def needs_fixed_sky(self) -> bool:
+        """Whether A is fitted, and acts on a mean or on free modes past the dipole."""
+        if not self.directions.moves_mixing:
+            return False
+        return self.system.mean is not None or self.system.coupling is not None or self.basis.has_free_scales
+
+    @cached_property
+    def white_mean(self) -> np.ndarray | float:
+        return white_mean(self.basis)
+
+    def fixed_sky(self, x: np.ndarray) -> np.ndarray:
+        """The mean and the free modes in the data's solution `x`."""
+        return x - self.basis.inverse_root.apply(self.root.apply(x) - self.white_mean)
+
+    def residual(self, source: Source, x: np.ndarray, keep: bool = False) -> Residual:
+        directions = self.directions
+        white = self.root.apply(x) + source.white
+        if not directions.needs_band_residuals:
+            return Residual(white)
+        chi_squared = []
+        kept = []
+        bands = []
+        for band, model in enumerate(self.system.predict(self.to_sky(x))):
+            weighted, value = source.band_residual(band, model)
+            chi_squared.append(value)
+            kept += [weighted] * keep
+            if directions.moves_mixing:
+                bands.append(directions.syntheses[band].apply_adjoint(weighted))
+        return Residual(white, np.array(chi_squared), kept, np.concatenate(bands) if bands else None)
+
+    def lever(self, residual: Residual, share: float, fixed_sky: np.ndarray | None) -> Lever:
+        mean = self.moving_mean
+        white = residual.white
+        if share and mean.coupled is not None:
+            white = white + 2 * share * self.lifted(mean.coupled)
+        correlated = share * self.lifted(mean.correlated) if share and mean.correlated is not None else None
+        sky = None
+        if self.directions.moves_mixing:
+            sky = self.basis.inverse_root.apply(residual.white) + (0 if fixed_sky is None else 2 * share * fixed_sky)
+        return Lever(residual, white, correlated, sky)
+
+    def products(self, lever: Lever, residual: Residual) -> np.ndarray:
+        """The table of wᵀρ."""
+        directions = self.directions
+        table = directions.zeros()
+        priors = self.inner(lever.white, residual.white)
+        if lever.white is not residual.white:
+            priors = (priors + self.inner(residual.white, lever.white)) / 2
+        if lever.correlated is not None:
+            priors += self.inner(residual.white, lever.correlated)
+        table[:, directions.priors] = priors
+        if residual.chi_squared is not None:
+            table[0, directions.noise.start + self.basis.first_rows] = residual.chi_squared
+        if residual.bands is not None:
+            assert lever.sky is not None and lever.residual.bands is not None
+            table[0, directions.mixing] = directions.mixing_products(residual.bands, lever.sky)
+            sky = self.basis.inverse_root.apply(residual.white)
+            table[0, directions.mixing] += directions.mixing_products(lever.residual.bands, sky)
+        return table
+
+    def of_data(self, source: Source, x: np.ndarray) -> np.ndarray:
+        """The table of q for the bands' own data, whose solution is `x`."""
+        residual = self.residual(source, x)
+        fixed_sky = self.fixed_sky(x) if self.directions.moves_mixing else None
+        return self.products(self.lever(residual, 1.0, fixed_sky), residual)
+
+    def of_simulation(self, source: Source, x: np.ndarray) -> np.ndarray:
+        """The table of q for a simulated sky of zero mean."""
+        residual = self.residual(source, x)
+        table = self.products(self.lever(residual, 0.0, None), residual)
+        table[0, self.directions.priors] -= self.basis.unheld
+        return table

@@ -7,26 +7,24 @@ evidence's own climb finds it, along with any θ and noise scales, once it is sh
 from __future__ import annotations
 
 import logging
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 
-from ...model.priors import EntropyPrior, HarmonicPrior
-from ...operators.base import BlockDiagonal, Diagonal
+from ...model.priors import HarmonicPrior
+from ...operators.base import BlockDiagonal, Diagonal, Operator
 from ...posterior import Posterior
-from ...solvers.cg import CGResult
+from ...solvers.cg import CGResult, ConjugateGradient
 from ...solvers.sampling import generator
 from ...system import HarmonicSystem
-from ..evidence import Fitted, maximize_evidence
-from ..evidence.local_model import LocalModel
-from ..evidence.prior_mean import PriorMean
-from ..evidence.score import PRIOR_PROBE, Column, Gauge, Score
-from ..evidence.surface import Surface
+from ..evidence import FitOptions, Fitted, maximize_evidence
+from ..evidence.directions import Directions
+from ..evidence.family import Point
+from ..evidence.maximize import GaussianFit
+from ..evidence.score import Data, Score
 from .energy import Energy
-from .hessian import mean_curvatures
 from .newton import NewtonSolver
 
 log = logging.getLogger("linsep")
@@ -35,14 +33,14 @@ DETECTION_TOLERANCE = 0.5
 SOLVE_TOLERANCE = 0.1  # each step's images then move α by a tenth of its standard error at the very most
 
 
-def maximize_alpha(posterior: Posterior, seed: int = 0, **options: Any) -> Fitted:
+def maximize_alpha(posterior: Posterior, options: FitOptions) -> Fitted:
     """`maximize_evidence` for a problem with entropy priors. Their `theta` in the result is α."""
     for component in posterior.components:
-        coupled = component.template is not None and component.template.coupling is not None
-        if coupled and isinstance(component.prior, EntropyPrior):
+        is_coupled = component.template is not None and component.template.coupling is not None
+        if is_coupled and not component.prior_or_flat.is_gaussian:
             raise component.error("α cannot be fitted with a template's `coupling`; give its `correlation` instead")
-    fit = maximize_evidence(posterior, seed, surface=EntropySurface, **options)
-    _warn_if_unseen(fit, seed)
+    fit = EntropyFit(posterior, options).run()
+    _warn_if_unseen(fit, options.seed)
     return fit
 
 
@@ -52,107 +50,103 @@ def _warn_if_unseen(fit: Fitted, seed: int) -> None:
     if not names:
         return
     gaussian = [
-        replace(c, prior=HarmonicPrior(c.prior.cl)) if isinstance(c.prior, EntropyPrior) else c
+        c if c.prior_or_flat.is_gaussian else replace(c, prior=HarmonicPrior(np.asarray(c.prior_or_flat.spectra())))
         for c in fit.values.components
     ]
-    limit = maximize_evidence(
-        fit.posterior.with_components(gaussian), seed, fit=names, probes=1, tol=DETECTION_TOLERANCE
-    )
-    for name in limit.values.undetected:
+    options = FitOptions(seed=seed, fit=names, probes=1, tol=DETECTION_TOLERANCE, solve=False)
+    for name in maximize_evidence(fit.posterior.with_components(gaussian), options).values.undetected:
         log.warning("component %r: the data show no power from it, so its α may fit noise; raise m, or fix α", name)
 
 
-@dataclass(frozen=True, eq=False)
-class EntropyScore(Score):
-    """`system` is the Gaussian limit, and `solver` solves with the Hessian at the minimum `z` of `energy`."""
-
-    energy: Energy
-    z: np.ndarray
-
-    @cached_property
-    def _spread(self) -> list[np.ndarray]:
-        """An image has one sum and no multipoles. These shares spread it over its cells, as the model would."""
-        weights = self.basis.by_group(self.model.squared + 1e-200 * self.basis.held)
-        return [weights[:, image.field] / (weights[:, image.field].sum() or 1) for image in self.energy.images]
-
-    def _with_images(self, table: np.ndarray, sums: Sequence[float]) -> np.ndarray:
-        for image, shares, total in zip(self.energy.images, self._spread, sums, strict=True):
-            table[:, image.field] = shares * total
-        return table
-
-    def misfit(self, gauge: Gauge) -> np.ndarray:
-        cells = self.misfit_at(self.starts["data"])
-        entropies = [-2 * image.alpha * image.entropy(u) for image, u in self.energy.each(self.z)]
-        self._with_images(cells[: self.basis.rank.size].reshape(self.basis.rank.shape), entropies)
-        return cells
-
-    def _settle(self, key: Any, rhs: np.ndarray, cells: Callable[[np.ndarray], np.ndarray], gauge: Gauge) -> np.ndarray:
-        """J H⁻¹Jᵀ takes the place of K⁻¹."""
-        to_sky = self.energy.to_sky
-        return to_sky.apply(super()._settle(key, to_sky.apply_adjoint(rhs), lambda z: cells(to_sky.apply(z)), gauge))
-
-    def _column(self, seed: int, number: int, field: int, gauge: Gauge) -> Column:
-        """γ = tr W̄ + ωᵀ(W − W̄)ω, with W = 1 − U H⁻¹Uᵀ and U = diag(√(α/ψ)) on the images."""
-        energy, basis, direct = self.energy, self.basis, self.energy.space.slices[0]
-        pairs = zip(energy.images, energy.curvatures(self.z), strict=True)
-        root = BlockDiagonal([energy.gaussian.root, *(Diagonal(image.space, np.sqrt(d)) for image, d in pairs)])
-        signs = energy.space.zeros()
-        for image, part in energy.each(signs):
-            if image.field == field:
-                part[:] = image.space.signs(generator(seed, number, PRIOR_PROBE))
-        if all(image.field != field for image in energy.images):
-            signs[direct] = self._held.apply(self._signs(seed, number, field))
-        modes = energy.scatter([image.held for image in energy.images]) @ energy.analysis
-        modelled = modes.apply_adjoint(self._control.apply(modes.apply(signs)))
-
-        def inner(a: np.ndarray, b: np.ndarray) -> np.ndarray:
-            sums = [image.space.dot(u, v) for image, u, v in energy.each(a, b)]
-            return self._with_images(basis.inner(a[direct], b[direct]), sums)
-
-        def cells(z: np.ndarray) -> np.ndarray:
-            return self.model.trace + self._cells(inner(signs, signs - modelled - root.apply(z)), None, 0.0)
-
-        determined = signs - root.apply(super()._settle((number, field), root.apply_adjoint(signs), cells, gauge))
-        excess = determined - modelled
-        return Column(
-            inner(signs, excess), inner(determined, determined), self._on_diagonal(field, modes.apply(excess))
-        )
-
-
-class EntropySurface(Surface):
+class EntropyFit(GaussianFit):
     """Each point takes a Newton solve, which starts from the last one's."""
 
-    leeway = 1e6  # a Gaussian model knows nothing of bright pixels, so the probes overrule it
+    @cached_property
+    def _newton(self) -> NewtonSolver:
+        return NewtonSolver(self.posterior)
 
-    def __init__(self, posterior: Posterior, each: Callable[[], None] | None = None) -> None:
-        super().__init__(posterior, each)
-        self._newton = NewtonSolver(posterior)
-        self._images = self._newton.energy.images
-        if (total := self.mean.total) is not None and self.mean.correlated is not None:
-            # An entropy prior's C is fixed, and with it the mean that a template gives.
-            moving = self.mean.correlated.copy()
-            for image in self._images:
-                moving[posterior.system.space.slices[image.field]] = 0
-            self.mean = PriorMean(total - moving, moving)
-
-    def mode(self, fitted: Posterior, tol: float, start: np.ndarray) -> CGResult:
-        result = NewtonSolver(fitted).solve(fitted.system.rhs(), tol, start=start, progress=lambda _: self.tick())
-        return fitted.agreed(result)
-
-    def score(self, point: np.ndarray, fields: Sequence[int], bands: Sequence[int] = ()) -> Score:
-        system, (change, noise) = self.system(point), self.split(point)
+    def score(self, point: Point) -> Score:
+        system = point.posterior.system
         assert isinstance(system, HarmonicSystem)
-        alphas = {image.name: image.alpha * np.exp(-change[0, image.field]) for image in self._images}
-        components = [
-            replace(c, prior=replace(c.prior, alpha=alphas[c.name])) if isinstance(c.prior, EntropyPrior) else c
-            for c in self.posterior.components
-        ]
-        newton = self._newton
-        newton.turn_to(Energy(system, components))
-        self.starts["data"] = newton.solve(system.rhs(), SOLVE_TOLERANCE, progress=lambda _: self.tick()).x
-        energy, curvatures = newton.energy, newton.energy.curvatures(newton.z)
-        even = energy.with_even_curvature(mean_curvatures(energy, curvatures))
-        model = LocalModel.of(even, self.basis, self.regions, np.exp(noise) if bands else None)
-        mean, solver = self.mean.rescaled(self.basis, change), newton.solvers(curvatures)
-        shared = (system, solver, self.basis, model, mean, fields, bands, self.starts, self.tick)
-        return EntropyScore(*shared, energy, newton.z)
+        self._newton.turn_to(Energy(system, point.posterior.components))
+        self._newton.solve(system.rhs(), SOLVE_TOLERANCE, progress=lambda _: self.tick())
+        return EntropyScore(point, self._newton)
+
+    def mean(self, posterior: Posterior, start: np.ndarray | None) -> CGResult:
+        solver = NewtonSolver(posterior)
+        rhs = posterior.system.rhs()
+        return posterior.agreed(solver.solve(rhs, self.options.tol, start=start, progress=lambda _: self.tick()))
+
+
+class EntropyScore(Score):
+    """The statistics of the Gaussian whose precision is the Hessian at the minimum that `newton` has found.
+
+    Its unknowns are those of the energy, and on the images its root is diag(√(α/ψ)). An image has one sum and no
+    multipoles, which is entered under the first shell.
+    """
+
+    def __init__(self, point: Point, newton: NewtonSolver) -> None:
+        super().__init__(point.posterior, point.directions)
+        self.is_modelled = False  # a Gaussian model knows nothing of bright pixels
+        self._energy = newton.energy
+        self._z = newton.z
+        self._direct = self._energy.space.slices[0]
+        self._curvatures = self._energy.curvatures(self._z)
+        self._solver = newton.solvers(self._curvatures)
+
+    @property
+    def solver(self) -> ConjugateGradient:
+        return self._solver
+
+    @cached_property
+    def root(self) -> Operator:
+        pairs = zip(self._energy.images, self._curvatures, strict=True)
+        return BlockDiagonal([self._energy.gaussian.root, *(Diagonal(image.space, np.sqrt(d)) for image, d in pairs)])
+
+    def to_sky(self, x: np.ndarray) -> np.ndarray:
+        return self._energy.to_sky.apply(x)
+
+    def from_sky(self, rhs: np.ndarray) -> np.ndarray:
+        return self._energy.to_sky.apply_adjoint(rhs)
+
+    def signs(self, seed: int, *labels: int) -> np.ndarray:
+        images = (image.space.signs(generator(seed, *labels, image.field)) for image in self._energy.images)
+        return np.concatenate([super().signs(seed, *labels), *images])
+
+    def only_held(self, signs: np.ndarray) -> np.ndarray:
+        white = signs.copy()
+        white[self._direct] = self._energy.gaussian.restrict(super().only_held(signs[self._direct]))
+        return white
+
+    def white_modes(self, white: np.ndarray) -> np.ndarray:
+        energy = self._energy
+        return energy.scatter([image.held for image in energy.images]).apply(energy.analysis.apply(white))
+
+    def lifted(self, white: np.ndarray) -> np.ndarray:
+        lifted = self._energy.space.zeros()
+        lifted[self._direct] = self._energy.gaussian.restrict(white)
+        return lifted
+
+    def _with_images(self, table: np.ndarray, sums: Sequence[float]) -> np.ndarray:
+        for image, total in zip(self._energy.images, sums, strict=True):
+            table[:, image.field] = 0
+            table[0, image.field] = total
+        return table
+
+    def inner(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
+        sums = [image.space.dot(u, v) for image, u, v in self._energy.each(a, b)]
+        return self._with_images(super().inner(a[self._direct], b[self._direct]), sums)
+
+    def scaled(self, factors: np.ndarray, white: np.ndarray, transposed: bool = False) -> np.ndarray:
+        images = (factors[0, image.field] * u for image, u in self._energy.each(white))
+        return np.concatenate([super().scaled(factors, white[self._direct], transposed), *images])
+
+    def carried(self, x: np.ndarray, earlier: Directions, growth: np.ndarray | None) -> np.ndarray:
+        return x
+
+    def solved_data(self) -> tuple[np.ndarray, np.ndarray]:
+        """The Gaussian limit gives the statistics of all but the images, whose −2α𝒮 takes the place of θq."""
+        sky = self._energy.sky(self._z)
+        limit = Score(self.posterior, self.directions)
+        entropies = [-2 * image.alpha * image.entropy(u) for image, u in self._energy.each(self._z)]
+        return sky, self._with_images(limit.of_data(Data(limit), sky), entropies)

@@ -8,7 +8,6 @@ from ...model.priors import EntropyPrior
 from ...operators.base import Diagonal
 from ...operators.harmonic import PerDegree
 from ...system import HarmonicSystem
-from ...system.variation import quadrature_grid
 
 # Rings of the sphere's hidden grid per multipole. One is enough for exact quadrature, but a source that falls between
 # so few points is not sparse on them.
@@ -31,17 +30,20 @@ class HiddenImage:
 
     def __init__(self, system: HarmonicSystem, name: str, prior: EntropyPrior) -> None:
         (self.field,) = system.indices(name)
-        self.name, self.m, lmax = name, prior.m, system.fields[self.field].lmax
+        lmax = system.fields[self.field].lmax
+        self.name = name
+        self.m = prior.m
         self.alpha = prior.weight
         self.held = system.prior.held[:, self.field]
         # The system holds the Gaussian limit, C 2m/α.
-        limit = np.where(self.held, system.prior.covariance[:, self.field, self.field], 0)
+        limit = system.prior.held_variance[:, self.field]
         self.root = np.sqrt(limit * self.alpha / (2 * self.m))
         self.inverse_root = np.divide(1, self.root, out=np.zeros_like(self.root), where=self.held)
-        grid, areas = quadrature_grid(system.geometry, int(2 * OVERSAMPLING * lmax))
-        self.space, transform = grid.pixels, grid.synthesis(lmax)
-        self._scale = np.sqrt(areas / grid.pixel_area)
-        weighted = transform.T @ Diagonal(self.space, np.sqrt(areas))
+        grid = system.geometry.quadrature_grid(int(2 * OVERSAMPLING * lmax))
+        self.space = grid.pixels
+        transform = grid.synthesis(lmax)
+        self._scale = np.sqrt(grid.areas / grid.pixel_area)
+        weighted = transform.T @ Diagonal(self.space, np.sqrt(grid.areas))
         self.analysis = PerDegree(self.held.astype(float), transform.domain) @ weighted
 
     def entropy(self, u: np.ndarray) -> float:
@@ -65,4 +67,4 @@ class HiddenImage:
 
     def stride(self, u: np.ndarray, step: np.ndarray) -> float:
         """The largest |δh|/ψ, which bounds the relative change of the Hessian over a step."""
-        return float(self.space.ranks.max(np.max(np.abs(step) / (self._scale * self.psi(u)), initial=0)))
+        return self.space.max(np.abs(step) / (self._scale * self.psi(u)))
