@@ -63,7 +63,8 @@ def _component(run: RunFile, name: str, section: schema.ComponentSection, bands:
             in_polarization = _sed(run, changed.sed or kind, merged, bands)
         spectrum = None
         if section.spectrum is not None or kind == "cmb":
-            lmax = _finest_multipole(bands) if section.lmax is None else section.lmax
+            # A power law with no end goes on as far as a `PowerLawPrior` does, so that its tail counts as noise.
+            lmax = 2 * _finest_multipole(bands) if section.lmax is None else section.lmax
             spectrum = _spectrum(run, section.spectrum or "lcdm", lmax, stokes != "I", getattr(emission, "pivot", None))
         return Component(
             name,
@@ -127,8 +128,7 @@ def _spectrum(run: RunFile, entry: Any, lmax: int, polarized: bool, pivot: float
     if not isinstance(entry, PowerLawSpectrum):
         options = run.file_options(entry)
         return read_spectrum(options.pop("file"), polarized=polarized, pivot=pivot, **options)
-    ell = np.maximum(np.arange(lmax + 1), 1)  # the power law has no value at l = 0, which takes the dipole's
-    shape = 2 * np.pi / (entry.at * (entry.at + 1)) * (ell / entry.at) ** entry.slope
+    shape = PowerLawPrior(slope=entry.slope, at=entry.at).shape(lmax)
     if not polarized:
         return entry.amplitude * shape
     if entry.ee is None or entry.bb is None:
