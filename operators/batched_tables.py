@@ -9,9 +9,10 @@ from weakref import WeakValueDictionary
 import numpy as np
 
 from .lane_fft import is_fast
-from .lanes import LANES, ROW, aligned_empty
+from .lanes import LANES, ROW
 from .legendre import BLOCK, Recurrence, fill_tables
 from .legendre_tables import log2_first
+from .recycling import aligned_empty
 from .ring_fourier import Groups
 from .rings import Rings
 from .threads import side_by_side, thread_count

@@ -4,6 +4,7 @@ The grid is taken a *slab* of ring pairs at a time, so that the Legendre sums of
 a slab, threads and ranks split the Legendre sums by order and the FFTs by ring, and ranks exchange the sums between.
 """
 
+import math
 from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import NamedTuple
@@ -13,8 +14,9 @@ import numpy as np
 from .batched_tables import Footprint, GridTables, on_every_thread
 from .kernels import kernel
 from .lane_fft import fft_plan
-from .lanes import LANES, ROW, aligned_empty
+from .lanes import LANES, ROW
 from .legendre import BLOCK, TILE, Recurrence, Terms, convert_terms, legendre_sums
+from .recycling import recycled
 from .ring_fourier import Pixels, fourier_group, room_needed
 from .rings import Rings
 from .threads import side_by_side, thread_count
@@ -57,7 +59,9 @@ class _Batch:
         block_tops, starts, tops, reach = map(np.array, zip(*(channel.footprint for channel in channels), strict=True))
         counts = np.maximum((lmax[:, None] - self._recurrence.orders) // 2 + 1, 0)
         self._term_edges = np.append(0, np.cumsum(counts.sum(axis=1)))
-        values = (np.zeros if adjoint else np.empty)((self._term_edges[-1], 4), np.float32)
+        values = recycled((self._term_edges[-1], 4))
+        if adjoint:
+            values[:] = 0
         self._terms = Terms(values, np.cumsum(counts).reshape(counts.shape) - counts, lmax, block_tops)
         addresses = np.array([channel.map.ctypes.data for channel in channels], np.intp)
         self._pixels = Pixels(addresses, starts, tops, reach, np.array([channel.is_spin2 for channel in channels]))
@@ -85,15 +89,15 @@ class _Batch:
         pairs = max(SLAB, LANES * GROUPS_PER_THREAD * int(ranks.max(threads)))
         blocks = min(-(-pairs // BLOCK) * ranks.size, self._tables.blocks)
         most_orders = int(self._terms.tops.max()) // ranks.size + 1
-        storage = aligned_empty((maps * blocks * most_orders * 4 * BLOCK,))
-        self._rooms = [aligned_empty((max(self._room, TILE * ROW // 2), 2, LANES)) for _ in range(threads)]
+        storage = recycled((maps * blocks * most_orders * 4 * BLOCK,))
+        self._rooms = [recycled((max(self._room, TILE * ROW // 2), 2, LANES)) for _ in range(threads)]
         for first in range(0, self._tables.blocks, blocks):
             slab = range(first, min(first + blocks, self._tables.blocks))
             top = int(self._terms.tops[:, slab.start : slab.stop].max())
             if top < 0:
                 continue
             shape = (maps, len(slab) * ROW, len(range(ranks.rank, top + 1, ranks.size)), 2, 2, LANES)
-            leg = storage[: np.prod(shape)].reshape(shape)
+            leg = storage[: math.prod(shape)].reshape(shape)
             groups = range(slab.start * ROW // ranks.size, slab.stop * ROW // ranks.size)
             if self._adjoint:
                 by_ring = leg if ranks.size == 1 else self._room_by_ring(groups, top)
@@ -109,7 +113,7 @@ class _Batch:
                 self._fourier(by_ring, groups)
 
     def _room_by_ring(self, groups: range, top: int) -> np.ndarray:
-        return aligned_empty((len(self._channels), len(groups), top + 1, 2, 2, LANES))
+        return recycled((len(self._channels), len(groups), top + 1, 2, 2, LANES))
 
     def _legendre(self, leg: np.ndarray, slab: range) -> None:
         maps, _, orders = leg.shape[:3]

@@ -59,10 +59,12 @@ class ExactTransform:
     by ring, so one transpose lies between the two.
     """
 
-    def __init__(self, grid: Rings, lmax: int, spin: int, active: np.ndarray) -> None:
+    def __init__(self, grid: Rings, lmax: int, spin: int, active: np.ndarray, mmax: int | None = None) -> None:
         ranks = grid.ranks
-        # λ_lm falls off steeply past m = l sin θ. This is further out than ducc0 itself looks on any of the rings.
-        self._mmax = min(lmax, int(lmax * np.sin(grid.theta[active]).max() + max(100, 0.01 * lmax)) + 2 * spin + 1)
+        if mmax is None:
+            # λ_lm falls off steeply past m = l sin θ. This is further than ducc0 itself looks on any of the rings.
+            mmax = int(lmax * np.sin(grid.theta[active]).max() + max(100, 0.01 * lmax)) + 2 * spin + 1
+        self._mmax = min(lmax, mmax)
         orders = grid.modes(lmax).orders
         orders = orders[orders <= self._mmax]
         lengths = lmax + 1 - orders

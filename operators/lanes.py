@@ -10,7 +10,6 @@ the axes before those. Nothing checks bounds. LLVM splits or joins the registers
 import operator
 from typing import Any
 
-import numpy as np
 from llvmlite import ir
 from numba import types
 from numba.core import cgutils
@@ -20,18 +19,9 @@ from numba.extending import intrinsic, lower_builtin, models, register_model, ty
 # Four rows of sums must fit in the processor's registers, with room to spare: AVX-512 has 32 of 16 lanes, AVX2 16 of 8.
 _IS_WIDE = "+avx512f" in cpu_target.target_context.codegen().magic_tuple()[2]
 LANES, ROW = (16, 4) if _IS_WIDE else (8, 2)
-ALIGNMENT = 64  # bytes; a register that straddles two cache lines loads at half the speed
 
 _INDEX = ir.IntType(32)
 _FUSABLE = ("contract",)
-
-
-def aligned_empty(shape: tuple[int, ...], dtype: Any = np.float32) -> np.ndarray:
-    """An array that starts on a cache line."""
-    size = int(np.prod(shape)) * np.dtype(dtype).itemsize
-    raw = np.empty(size + ALIGNMENT, np.uint8)
-    start = -raw.ctypes.data % ALIGNMENT
-    return raw[start : start + size].view(dtype).reshape(shape)
 
 
 class Pack(types.Type):
@@ -222,6 +212,18 @@ def copy_register(_: Any, source: Any, goal: Any) -> Any:
         builder.store(builder.load(start, align=4), end, align=4)
 
     return types.void(types.intp, types.intp), build
+
+
+@intrinsic
+def prefetch(_: Any, address: Any) -> Any:
+    """Start to bring an address into the second cache. It need not be valid."""
+
+    def build(_: Any, builder: Any, __: Any, values: Any) -> None:
+        kind = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, _INDEX, _INDEX, _INDEX])
+        function = cgutils.get_or_insert_function(builder.module, kind, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(values[0], cgutils.voidptr_t), _INDEX(0), _INDEX(2), _INDEX(1)])
+
+    return types.void(types.intp), build
 
 
 @intrinsic

@@ -68,7 +68,7 @@ class Terms(NamedTuple):
 
 @kernel
 def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray, thread: int, threads: int) -> None:
-    """Fill all but the `orders`, `starts`, `squares` and `remainders`. `log2_sine` is (block, ring), and `log2_first` by m."""
+    """Fill the steps, factors, turns and seeds. `log2_sine` is (block, ring), and `log2_first` is by m."""
     rows = np.empty((table.starts[1], 5))
     equator = np.empty(table.starts[1])
     squares = table.squares.reshape(-1, BLOCK)

@@ -11,11 +11,23 @@ import numpy as np
 
 from .kernels import kernel
 from .lane_fft import FFTPlan, fft
-from .lanes import LANES, conjugate, copy_register, floats_at, load_complex, store, times_i, transpose, zeros_like
+from .lanes import (
+    LANES,
+    conjugate,
+    copy_register,
+    floats_at,
+    load_complex,
+    prefetch,
+    store,
+    times_i,
+    transpose,
+    zeros_like,
+)
 
 # The complex numbers that describe each lane, with α the angle between pixels.
 ONE, COSINE, COSECANT_SQUARED, FIRST_PIXEL, HALF_STEP = range(5)  # the last two are exp(iφ0) and exp(iα/2)
 FLOAT = 4  # bytes
+LOOK_AHEAD = 256  # bytes along a ring; the processor does not follow so many rings at once by itself
 
 
 class Groups(NamedTuple):
@@ -210,6 +222,7 @@ def _move_pixels(
                 ring = address + FLOAT * (starts[side, lane] + first)
                 row = tile_address + FLOAT * LANES * (2 * lane + side)
                 if held >= LANES:
+                    prefetch(ring + LOOK_AHEAD)
                     copy_register(ring if adjoint else row, row if adjoint else ring)
                 elif adjoint:
                     for j in range(LANES):

@@ -7,18 +7,19 @@ from typing import NamedTuple
 import numpy as np
 
 from .base import Joint, Operator
-from .batched_tables import Footprint, GridTables, on_every_thread, suits_batches
+from .batched_tables import Footprint, GridTables, highest_order, on_every_thread, suits_batches
 from .batched_transform import Channel, transform_together
 from .batches import even_batches
 from .exact_transform import ExactTransform
 from .legendre_spin2 import REACH, convert_spin2
+from .recycling import recycled
 from .rings import Rings
 from .spaces import ProductSpace, Space
 
 FEWEST_RINGS = 100  # smaller grids take microseconds either way, and so are spared the compilation
 MOST_TOGETHER = 12  # transforms; with more, the shared recurrence saves less than the cache loses
 # Spin 2 divides by sin²θ, and with it the rounding errors. Rings below this sine are left to the exact transform.
-POLAR_SINE = 0.1
+POLAR_SINE = 0.07
 
 
 class SpinTransform:
@@ -41,19 +42,25 @@ class SpinTransform:
 
     @cached_property
     def exact(self) -> ExactTransform | None:
-        return self._exact_on(self.active)
+        return ExactTransform(self.grid, self.lmax, self.spin, self.active) if self.active.any() else None
 
     @cached_property
     def polar(self) -> ExactTransform | None:
         """The part that the batched transform leaves."""
-        return self._exact_on(self.active & self._is_polar)
-
-    def _exact_on(self, rings: np.ndarray) -> ExactTransform | None:
-        return ExactTransform(self.grid, self.lmax, self.spin, rings) if rings.any() else None
+        rings = self.active & self._is_polar
+        mmax = int(highest_order(self._scalar_lmax, np.array(POLAR_SINE)))
+        return ExactTransform(self.grid, self.lmax, self.spin, rings, mmax) if rings.any() else None
 
     @cached_property
     def _footprint(self) -> Footprint:
         return GridTables.of(self.grid).footprint(self._scalar_lmax, self.active & ~self._is_polar)
+
+    @cached_property
+    def gaps(self) -> list[slice]:
+        """The stretches of this rank's pixels that lie on rings which are not active."""
+        edges = np.append(self.grid.ring_starts, self.grid.pixels.size)
+        changes = np.flatnonzero(np.diff(self.active[self.grid.rings], prepend=True, append=True))
+        return [slice(start, stop) for start, stop in edges[changes].reshape(-1, 2).tolist()]
 
     def channels(self, fields: np.ndarray, maps: np.ndarray) -> list[Channel]:
         """The scalar transforms that stand for this one. At spin 2 their fields are new, for `convert`."""
@@ -80,13 +87,15 @@ class _Job(NamedTuple):
 
 
 def _run(jobs: Sequence[_Job], *, adjoint: bool) -> None:
-    """Write the active rings of each job's maps, or for the `adjoint` its fields."""
+    """Write each job's maps, or for the `adjoint` its fields."""
     by_grid: dict[str, list[_Job]] = {}
     for job in jobs:
         transform, fields, maps = job
         is_batched = fields.dtype == np.float32 and transform.is_batched
         if is_batched:
             by_grid.setdefault(transform.grid.pixels.label, []).append(job)
+        for gap in () if adjoint else transform.gaps:
+            maps[:, gap] = 0
         exact = transform.polar if is_batched else transform.exact
         if exact:
             (exact.adjoint if adjoint else exact.synthesise)(fields, maps)
@@ -122,7 +131,6 @@ class SphericalSynthesis(Joint):
         fields = ProductSpace(part.grid.modes(part.lmax) for part in rows)
         super().__init__(fields, ProductSpace(part.grid.pixels for part in rows))
         self.parts = tuple(parts)
-        self._new_maps = np.empty if all(part.active.all() for part in parts) else np.zeros
 
     @property
     def family(self) -> Hashable | None:
@@ -138,7 +146,7 @@ class SphericalSynthesis(Joint):
     def apply_together(self, operators: Sequence["SphericalSynthesis"], vectors: list[np.ndarray]) -> list[np.ndarray]:
         results, jobs = [], []
         for operator, x in zip(operators, vectors, strict=True):
-            results.append(operator._new_maps(operator.target.size, x.dtype))
+            results.append(recycled((operator.target.size,), x.dtype))
             jobs += operator.jobs(_checked(x, operator.domain), results[-1])
         _run(jobs, adjoint=False)
         return results
@@ -173,7 +181,7 @@ class _SynthesisAdjoint(Joint):
     def apply_together(self, operators: Sequence["_SynthesisAdjoint"], vectors: list[np.ndarray]) -> list[np.ndarray]:
         results, jobs = [], []
         for operator, maps in zip(operators, vectors, strict=True):
-            results.append(np.empty(operator.target.size, maps.dtype))
+            results.append(recycled((operator.target.size,), maps.dtype))
             jobs += operator.synthesis.jobs(results[-1], _checked(maps, operator.domain))
         _run(jobs, adjoint=True)
         return results

@@ -13,6 +13,7 @@ from linsep.operators.harmonic import PerDegree
 from linsep.operators.healpix import Healpix, pixels_holding
 from linsep.operators.patch import Patch
 from linsep.operators.precision import HarmonicPrecision
+from linsep.operators.recycling import recycled
 from linsep.operators.spaces import ProductSpace, Space
 
 
@@ -236,3 +237,13 @@ def test_the_check_passes_sound_operators():
     check_operator(transform)
     for operator in (transform.T @ transform, np.eye(4), np.zeros((3, 3)), scipy.sparse.diags_array([0.0, 1, 2])):
         check_operator(operator, positive=True)
+
+
+def test_memory_is_used_again_only_when_its_last_view_is_gone():
+    first = recycled((3_000_001,))
+    address, view = first.ctypes.data, first[5:]
+    del first
+    second = recycled((3_000_001,))
+    assert not np.shares_memory(second, view)
+    del view
+    assert recycled((1_500_000,), np.float64).ctypes.data == address
