@@ -63,21 +63,23 @@ class TemplateMaps(Operator):
 
 
 class MarginalisedNoise(Noise):
-    """N⁻¹ − N⁻¹T (TᵀN⁻¹T)⁻¹ TᵀN⁻¹: noise that is infinite along the templates T.
+    """N⁻¹ − N⁻¹T (TᵀN⁻¹T + P)⁻¹ TᵀN⁻¹: noise that includes the templates T, with amplitudes of prior precision P.
 
     Solving with it gives the components of the joint fit with the amplitudes, and adds no unknowns to CG.
-    The amplitudes have unit flat priors, which fixes the constant in `log_determinant`.
+    `precision` is the diagonal of P. Where it is zero, the default, the amplitude has a unit flat prior, which fixes
+    the constant in `log_determinant`.
     """
 
-    def __init__(self, plain: Noise, templates: TemplateMaps) -> None:
+    def __init__(self, plain: Noise, templates: TemplateMaps, precision: np.ndarray | None = None) -> None:
         super().__init__(plain.domain, plain.weights)
         self.plain = plain
         self.templates = templates
+        self.precision = np.zeros(templates.domain.size) if precision is None else precision
 
     @cached_property
     def gram(self) -> np.ndarray:
-        """TᵀN⁻¹T."""
-        return (self.templates.T @ self.plain @ self.templates).dense()
+        """TᵀN⁻¹T + P."""
+        return (self.templates.T @ self.plain @ self.templates).dense() + np.diag(self.precision)
 
     @cached_property
     def covariance(self) -> np.ndarray:
@@ -94,34 +96,46 @@ class MarginalisedNoise(Noise):
 
     def remove(self, x: np.ndarray) -> np.ndarray:
         """`x` less its best fit by the templates."""
-        fit = self.templates.apply(self.amplitudes(x))
+        return self._less(x, self.amplitudes(x))
+
+    def _less(self, x: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
+        fit = self.templates.apply(amplitudes)
         kernels.combine(fit, -1, x, 1)
         return fit
-
-    def _remove_adjoint(self, y: np.ndarray) -> np.ndarray:
-        return y - self.plain.consume(self.templates.apply(self._times_covariance(self.templates.apply_adjoint(y))))
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         return self.plain.consume(self.remove(x))
 
     def chi_squared(self, residual: np.ndarray) -> float:
         # Taken after the fit, so that a large offset costs no digits.
-        return self.plain.chi_squared(self.remove(residual))
+        amplitudes = self.amplitudes(residual)
+        return self.plain.chi_squared(self._less(residual, amplitudes)) + float(self.precision @ amplitudes**2)
 
     def colour(self, white: np.ndarray) -> np.ndarray:
-        return self._remove_adjoint(self.plain.colour(white))
+        y = self.plain.colour(white)
+        return y - self.plain.consume(self.templates.apply(self._share_removed @ self.templates.apply_adjoint(y)))
+
+    @cached_property
+    def _share_removed(self) -> np.ndarray:
+        """X, for which 1 − N⁻¹T X Tᵀ gives this covariance: 2X − X TᵀN⁻¹T X = (TᵀN⁻¹T + P)⁻¹."""
+        # With covariance = W Wᵀ and WᵀPW diagonal, each column's share p of prior gives (1 − √p) / (1 − p).
+        lower = np.linalg.cholesky(self.covariance)
+        shares, vectors = np.linalg.eigh(lower.T * self.precision @ lower)
+        columns = lower @ vectors
+        return columns / (1 + np.sqrt(shares.clip(0))) @ columns.T
 
     @property
     def log_determinant(self) -> float:
-        return self.plain.log_determinant + float(np.linalg.slogdet(self.gram)[1])
+        prior = np.log(self.precision[self.precision > 0]).sum()
+        return self.plain.log_determinant + float(np.linalg.slogdet(self.gram)[1] - prior)
 
     @cached_property
     def count(self) -> int:
-        return self.plain.count - self.templates.domain.size
+        return self.plain.count - int(np.count_nonzero(self.precision == 0))
 
     def scaled(self, factor: float) -> Noise:
         return self.over(self.plain.scaled(factor))
 
     def over(self, plain: Noise) -> "MarginalisedNoise":
         """The same templates on top of other noise."""
-        return MarginalisedNoise(plain, self.templates)
+        return MarginalisedNoise(plain, self.templates, self.precision)

@@ -190,3 +190,46 @@ def test_offsets_and_a_free_monopole_in_some_bands_only():
     free = [replace(c, prior=ls.LaplacianPrior(0.1)) for c in (cmb, dust)]
     with pytest.raises(ls.InputError, match=r"undetermined: at l = 0"):
         ls.Problem([bands[0], *(replace(band, offsets=True) for band in bands[1:])], free)
+
+
+@pytest.mark.parametrize("offsets", [True, "monopole"])
+def test_offsets_with_a_prior_are_part_of_a_dense_noise(offsets):
+    bands, components = sphere_sky()
+    dense = Dense(bands, components)
+    rms = np.array([0.4, 0.1, 0.1, 0.1])[: 4 if offsets is True else 1]
+    levels = [np.vstack([np.ones(n), *hp.pix2vec(hp.npix2nside(n), np.arange(n))]).T for n in (192, 768, 768)]
+    seen = dense.weights > 0
+    templates = scipy.linalg.block_diag(*(level[:, : len(rms)] * rms for level in levels))[seen]
+    noise = np.diag(1 / dense.weights[seen]) + templates @ templates.T
+    response = dense.response[seen]
+    covariance = noise + response / dense.precision @ response.T
+    weighted = np.linalg.solve(covariance, dense.data[seen])
+
+    prior = {"offsets": offsets, "offset_rms": (4e-4, 1e-4), "offset_mean": 0.007, "unit": "mK_CMB"}
+    given = [replace(b, data=b.data / 1e3 + 0.007, variance=b.variance / 1e6, **prior) for b in bands]
+    problem = ls.Problem(given, components)
+    solution = problem.solve(1e-4)
+    assert_allclose(dense.vector(solution), response.T @ weighted / dense.precision, atol=2e-4)
+    monopoles = 7 + rms[0] * (templates.T @ weighted)[:: len(rms)]
+    assert_allclose([found["monopole"] for found in solution.amplitudes.values()], monopoles, atol=1e-4)
+    assert sum(chi.value for chi in solution.chi_squared.values()) == pytest.approx(weighted @ noise @ weighted)
+
+    own = problem.observations[0].noise
+    root = np.array([own.colour(unit) for unit in np.eye(192)])
+    assert_allclose(root.T @ root, own.dense(), atol=1e-10)
+    evidence = problem.log_evidence(probes=8)
+    expected = -(dense.data[seen] @ weighted + np.linalg.slogdet(2 * np.pi * covariance)[1]) / 2
+    assert evidence.value == pytest.approx(expected, abs=4 * evidence.error + 1e-3)
+
+
+@pytest.mark.parametrize("nest", [False, True])
+@pytest.mark.parametrize("nside", [4, 16])
+def test_a_bands_template_at_another_nside_is_regraded(nside, nest):
+    bands, components = sphere_sky()
+    template = np.random.default_rng(0).normal(size=12 * nside**2)
+    regraded = hp.ud_grade(template, 8, order_in="NESTED" if nest else "RING")
+    found, expected = (
+        ls.Problem([*bands[:2], replace(bands[2], nest=nest, templates={"t": t})], components).observations[2].noise
+        for t in (template, regraded)
+    )
+    assert_allclose(found.templates.fixed, expected.templates.fixed, atol=1e-12)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from numbers import Real
 from typing import Any, ClassVar, Literal
 
 import numpy as np
@@ -50,8 +51,11 @@ class Band:
         bandpass: Spectra are integrated over it. Without one they are taken at `frequency`.
         mjysr_per_kelvin: A published unit factor, in place of the computed one.
         offsets: Which zero levels of the intensity are fitted: True for monopole and dipole, "monopole", or False.
+        offset_rms: A Gaussian prior on the fitted offsets, in `unit`: one standard deviation, or those of the monopole
+            and of each component of the dipole. Without it their prior is flat.
+        offset_mean: The monopole that is expected, in `unit`. It is taken off the intensity before anything is fitted.
         templates: Fixed maps by name, whose amplitudes in this band are fitted. Each is shaped like `data`, or is one
-            map of the intensity alone.
+            map of the intensity alone. HEALPix maps at another nside are regraded.
         filter: A linear filter or observation matrix F, for data = F sky + noise. It is a square array, sparse matrix
             or LinearOperator on the flattened `data`, and acts after the beam.
         coordinates: "G", "E" or "C", if known. Bands on the sphere may differ in them.
@@ -81,6 +85,8 @@ class Band:
     bandpass: Bandpass | None = None
     mjysr_per_kelvin: float | None = None
     offsets: bool | Literal["monopole"] = False
+    offset_rms: float | tuple[float, float] | None = None
+    offset_mean: float = 0.0
     templates: Mapping[str, ArrayLike] = field(default_factory=dict)
     filter: Any = None
     coordinates: str | None = None
@@ -112,8 +118,7 @@ class Band:
             raise self.error(f"`fwhm` must be zero or a positive number of arcmin, not {self.fwhm!r}")
         if self.pixel_size is not None and not _is_positive(self.pixel_size):
             raise self.error(f"`pixel_size` must be a positive number of arcmin, not {self.pixel_size!r}")
-        if self.offsets not in (True, False, "monopole"):
-            raise self.error(f'`offsets` must be True, False or "monopole", not {self.offsets!r}')
+        self._check_offsets()
         if not isinstance(self.templates, Mapping):
             raise self.error('`templates` must give each map a name, as in {"co": map}')
         if self.convention not in ("COSMO", "IAU"):
@@ -143,6 +148,22 @@ class Band:
         object.__setattr__(self, "ivar", None)
         if self.mask is None and weights.shape[-1:] == self.shape[-1:]:
             object.__setattr__(self, "mask", weights != 0)
+
+    def _check_offsets(self) -> None:
+        if self.offsets not in (True, False, "monopole"):
+            raise self.error(f'`offsets` must be True, False or "monopole", not {self.offsets!r}')
+        refuse_unit([self.offset_rms, self.offset_mean], "`offset_rms` and `offset_mean`", "`unit`")
+        if not (isinstance(self.offset_mean, Real) and np.isfinite(float(self.offset_mean))):
+            raise self.error(f"`offset_mean` must be a number, not {self.offset_mean!r}")
+        if self.offset_mean and "I" not in self.stokes:
+            raise self.error("it has no intensity, and so no `offset_mean`")
+        if self.offset_rms is None:
+            return
+        if not self.offsets:
+            raise self.error('`offset_rms` is a prior on fitted offsets, so set `offsets` to True or "monopole"')
+        given = np.asarray(self.offset_rms, object)
+        if given.shape not in [(), (2,)] or not all(map(_is_positive, given.flat)):
+            raise self.error(f"`offset_rms` must be a positive number, or (monopole, dipole); got {self.offset_rms!r}")
 
     def _check_noise(self) -> None:
         if sum(given is not None for given in (self.variance, self.depth, self.noise)) != 1:

@@ -76,6 +76,18 @@ class NoiseMaker:
         return spectrum.correlation**0.5 * self._common[key] + (1 - spectrum.correlation) ** 0.5 * own
 
 
+def offset_maps(maps: BandMaps, rng: np.random.Generator | None) -> np.ndarray:
+    """The band's `offset_mean` as its data would hold it, with a draw from `offset_rms` if there is an `rng`."""
+    band = maps.band
+    rows = np.zeros((len(band.stokes), maps.geometry.pixels.size))
+    rows[0] = band.offset_mean
+    if band.offset_rms is not None and rng is not None and "I" in band.stokes:
+        levels = maps.geometry.zero_levels(dipole=band.offsets != "monopole")
+        rms = np.repeat(np.broadcast_to(band.offset_rms, 2), [1, levels.domain.size - 1])
+        rows[0] += levels.apply(rms * rng.standard_normal(len(rms)))
+    return maps.write(rows)
+
+
 def _variance(maps: BandMaps, shape: tuple[int, ...]) -> np.ndarray:
     """As (Stokes, pixel) of this `shape`, or as blocks (n, n, pixel), in the data's own unit and order."""
     band = maps.band

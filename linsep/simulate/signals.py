@@ -53,7 +53,7 @@ class Signal:
 def blank_band(band: Band, **changes: Any) -> Band:
     """The band with zeros for data, and with no offsets or templates to fit."""
     blank = np.broadcast_to(np.float32(0), band.shape)
-    return replace(band, data=blank, offsets=False, templates={}, **changes)
+    return replace(band, data=blank, offsets=False, offset_rms=None, offset_mean=0.0, templates={}, **changes)
 
 
 def draw_signals(

@@ -21,7 +21,7 @@ from ..system.grids import default_padding, geometries
 from ..system.harmonic.reach import variance_past
 from ..system.harmonic.unknowns import HarmonicUnknowns
 from ..system.mixing import band_response
-from .noise import NoiseMaker
+from .noise import NoiseMaker, offset_maps
 from .signals import Signal, blank_band, draw_signals
 
 Seed = int | np.random.Generator | None
@@ -106,6 +106,8 @@ def observe(
             if signal.aliased is not None:
                 extra = _aliased_map(signal, bands, index, grid) + (0 if extra is None else extra)
         data = _clean_maps(constant, bands, index, grid, finest, extra)
+        if band.offset_mean or band.offset_rms is not None:
+            data += offset_maps(BandMaps(band, grid), rng if noise else None)
         if noise:
             quietest = noise_maker.add_to(data, BandMaps(band, grid))
             largest = max(np.nanmax(data), -np.nanmin(data))

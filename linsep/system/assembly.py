@@ -64,6 +64,8 @@ def obstacle_to_pixels(bands: Sequence[Band], components: Sequence[Component]) -
             return f"band {band.label!r} has a beam, a pixel window or a filter"
         if band.noise_spectra:
             return f"band {band.label!r} has a noise spectrum"
+        if band.offset_rms is not None:
+            return f"band {band.label!r} has a prior on its offsets"
         if band.layout is not None:
             return f"band {band.label!r} is a CAR map"
         if not on_one_grid(band, bands[0], sky_coordinates(bands)):

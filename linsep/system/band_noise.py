@@ -6,6 +6,7 @@ import numpy as np
 
 from ..model.band import Band
 from ..model.noise import NoiseModel, NoiseSpectrum
+from ..operators import kernels
 from ..operators.geometry import ARCMIN, Geometry
 from ..operators.noise import Noise, OperatorNoise, PixelNoise, StokesNoise, chunks, cofactors, stokes_pairs
 from .arrays import as_real, is_good
@@ -24,11 +25,17 @@ def band_noise(band: Band, maps: BandMaps, usable: np.ndarray) -> Noise:
     dtype = np.float32 if variance.dtype.kind == "f" and variance.dtype.itemsize == 4 else np.float64
     if variance.ndim == 3:
         return _block_noise(maps, np.broadcast_to(variance, (len(usable), *usable.shape)), usable, dtype)
-    seen = usable & is_good(variance)
-    _refuse_below_zero(maps, seen & (variance <= 0))
-    weights = np.zeros(usable.shape, dtype)
-    np.divide(maps.scale**-2, variance, out=weights, where=seen, casting="same_kind")
+    _refuse_below_zero(maps, kernels.entrywise(_is_below_zero, bool, usable, variance))
+    weights = kernels.entrywise(_weight, dtype, usable, variance, maps.scale**-2)
     return PixelNoise(maps.geometry.maps(band.stokes), weights)
+
+
+def _is_below_zero(usable: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    return usable & is_good(variance) & (variance <= 0)
+
+
+def _weight(usable: np.ndarray, variance: np.ndarray, unit: np.ndarray) -> np.ndarray:
+    return unit / np.where(usable & is_good(variance), variance, np.inf)
 
 
 def stated_variance(band: Band, maps: BandMaps) -> np.ndarray:

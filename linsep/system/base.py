@@ -10,6 +10,7 @@ import numpy as np
 
 from ..model.component import Component
 from ..model.term import Term
+from ..operators import kernels
 from ..operators.base import BlockDiagonal, Operator, Sum
 from ..operators.geometry import Geometry
 from ..operators.precision import Precision
@@ -133,7 +134,7 @@ class System(ABC):
         """Aᵀ of one vector per band. They are taken one at a time, so a generator saves memory."""
         stacked = np.empty(self.band_space.size)
         for part, synthesis, vector in zip(self.band_space.split(stacked), self.syntheses, maps, strict=True):
-            part[:] = synthesis.apply_adjoint(vector)
+            kernels.multiply(synthesis.apply_adjoint(vector), 1.0, part)
         return self.mixing.apply_adjoint(stacked)
 
     def back_project_band(self, band: int, vector: np.ndarray) -> np.ndarray:

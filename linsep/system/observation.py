@@ -9,14 +9,17 @@ from typing import Any
 import numpy as np
 
 from ..model.band import Band
+from ..operators import kernels
 from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.noise import Noise
-from ..operators.templates import MarginalisedNoise, TemplateMaps
+from ..operators.templates import MarginalisedNoise
 from .arrays import is_good
 from .band_filter import band_filter
 from .band_maps import BandMaps
 from .band_noise import band_noise
+from .band_templates import with_templates
+from .band_vectors import observed_vector, whole_maps
 from .beams import beam_table
 from .correlated_noise import CorrelatedNoise, split_noise
 
@@ -50,13 +53,16 @@ class Observation:
     def of(cls, band: Band, geometry: Geometry) -> "Observation":
         maps = BandMaps(band, geometry)
         unmasked = maps.unmasked()
-        noise, correlated = _own_noise(band, maps, unmasked & is_good(maps.read_rows(band.data, "data")))
+        data = maps.read_rows(band.data, "data")
+        usable = kernels.entrywise(lambda kept, values: kept & is_good(values), bool, unmasked, data)
+        noise, correlated = _own_noise(band, maps, usable)
         if noise.count == 0:
             raise band.error("no pixel is observed: the mask, NaN or UNSEEN cover the whole map")
         if lost := maps.count((unmasked & (noise.weights == 0)).any(axis=0)):
             log.warning("band %r: %d NaN, infinite or UNSEEN pixels outside the mask get no weight", band.label, lost)
         unresolved = np.zeros(len(band.stokes))
-        return cls(band, maps, noise, noise, correlated, unresolved, filter=band_filter(maps))._with_templates()
+        marginalised, names = with_templates(maps, noise)
+        return cls(band, maps, marginalised, noise, correlated, unresolved, names, band_filter(maps))
 
     def with_band(self, **changes: Any) -> "Observation":
         """The same band with another `gain`, `noise_scale` or `noise_spectrum`. It shares the work on its maps."""
@@ -107,7 +113,7 @@ class Observation:
     @property
     def seen(self) -> np.ndarray:
         """(Stokes, pixel): where the data have weight."""
-        return self.noise.weights > 0
+        return kernels.entrywise(lambda weights: weights > 0, bool, self.noise.weights)
 
     @property
     def needed(self) -> np.ndarray | None:
@@ -161,20 +167,26 @@ class Observation:
         return variance
 
     def fits_degree(self, degree: int) -> bool:
-        """Whether the band's offsets absorb every intensity mode of this degree."""
-        if not self.band.offsets or "I" not in self.stokes:
+        """Whether the band's offsets absorb every intensity mode of this degree. With a prior they do not."""
+        if not self.band.offsets or self.band.offset_rms is not None or "I" not in self.stokes:
             return False
         return degree == 0 or (degree == 1 and self.band.offsets != "monopole" and not self.geometry.is_flat)
 
     def data(self, values: Any = None) -> np.ndarray:
-        """The band's data, or other `values` in the same form, as a vector that is zero where there is no weight."""
-        return self._vector(self.maps.read_rows(self.band.data if values is None else values, "data"), "data")
+        """The band's data, or other `values` in the same form, as a vector that is zero where there is no weight.
 
-    def _vector(self, rows: np.ndarray, what: str) -> np.ndarray:
-        seen = self.seen
-        if holes := self.maps.count(seen & ~is_good(rows)):
-            raise self.band.error(f"the {what} has {holes} NaN, infinite or UNSEEN values outside the band's mask")
-        return np.multiply(rows, self.maps.scale, out=np.zeros(seen.shape), where=seen).reshape(-1)
+        The prior's mean of the band's offset is taken off.
+        """
+        rows = self.maps.read_rows(self.band.data if values is None else values, "data")
+        vector = observed_vector(self.maps, rows, self.noise.weights, "data")
+        if self.offset_mean:
+            vector[: rows.shape[1]] -= self.offset_mean * self.seen[0]
+        return vector
+
+    @property
+    def offset_mean(self) -> float:
+        """In µK_CMB."""
+        return float(self.band.offset_mean * self.maps.scale[0, 0])
 
     def as_map(self, vector: np.ndarray, root: int | None = None) -> np.ndarray:
         """Whole RING maps, with UNSEEN (NaN on a patch) where there is no weight."""
@@ -196,34 +208,6 @@ class Observation:
         transform = geometry.windowed_synthesis if self.band.has_pixel_window else geometry.synthesis
         return transform(lmax, self.stokes, needed)
 
-    def _with_templates(self) -> "Observation":
-        band = self.band
-        levels = None
-        names = []
-        if band.offsets and "I" in self.stokes and self.sky_fraction > 0:
-            levels = self.geometry.zero_levels(dipole=band.offsets != "monopole")
-            names = ["monopole", "dipole_x", "dipole_y", "dipole_z"][: levels.domain.size]
-        if clash := set(names) & set(band.templates):
-            raise band.error(f"a template cannot be called {clash.pop()!r} while offsets are fitted")
-        if not (names := [*names, *band.templates]):
-            return self
-        # A template has a unit of its own, so its amplitude is in µK_CMB per that unit.
-        unit = abs(self.maps.scale[0, 0])
-        given = {f"template {name!r}": values for name, values in band.templates.items()}
-        fixed = [
-            self._vector(self.maps.read_rows(t, what, or_intensity=True), what) / unit for what, t in given.items()
-        ]
-        noise = MarginalisedNoise(self.noise, TemplateMaps(self.noise.domain, levels, fixed))
-        norms = np.sqrt(np.diag(noise.gram))
-        for count, name in enumerate(names, 1):
-            scale = np.outer(norms[:count], norms[:count])
-            if norms[count - 1] == 0 or np.linalg.eigvalsh(noise.gram[:count, :count] / scale)[0] < 1e-11:
-                raise band.error(
-                    f"on the observed pixels, {name!r} is zero or a combination of {names[: count - 1]}, "
-                    "so its amplitude is undetermined; drop it or fit fewer `offsets`"
-                )
-        return replace(self, noise=noise, template_names=tuple(names))
-
 
 def _own_noise(band: Band, maps: BandMaps, usable: np.ndarray) -> tuple[Noise, tuple[CorrelatedNoise, ...]]:
     return _scaled(*split_noise(band, maps.geometry, band_noise(band, maps, usable)), band.noise_scale)
@@ -239,9 +223,3 @@ def _scaled(
 
 def finest_geometry(observations: Sequence[Observation]) -> Geometry:
     return min((observation.geometry for observation in observations), key=lambda grid: grid.pixel_area)
-
-
-def whole_maps(geometry: Geometry, rows: np.ndarray, root: int | None = None) -> np.ndarray:
-    """One map or a stack of them, from this rank's pixels. Given a `root`, the other ranks get empty ones."""
-    maps = [geometry.to_map(row, root) for row in rows]
-    return maps[0] if len(maps) == 1 else np.array(maps)

@@ -5,8 +5,8 @@ import numpy as np
 from ...errors import InputError
 from ...operators.geometry import FIELDS, Geometry
 from ...operators.harmonic import PerDegree
+from ..band_vectors import whole_maps
 from ..grids import requested_grid
-from ..observation import whole_maps
 from ..unknowns import Unknowns
 
 
@@ -16,7 +16,8 @@ class HarmonicUnknowns(Unknowns):
     def _stack(self, x: np.ndarray, component: str) -> tuple[list[np.ndarray], int]:
         """The rows T, or T, E and B, with zeros for the T of a component that is only polarised."""
         indices = self.indices(component)
-        parts, lmax = {self.fields[i].kind: x[self.space.slices[i]] for i in indices}, self.fields[indices[0]].lmax
+        parts = {self.fields[i].kind: x[self.space.slices[i]] for i in indices}
+        lmax = self.fields[indices[0]].lmax
         return [parts.get(kind, self.geometry.modes(lmax).zeros()) for kind in ("TEB" if "E" in parts else "T")], lmax
 
     def alm(self, x: np.ndarray, component: str) -> np.ndarray:
@@ -38,7 +39,8 @@ class HarmonicUnknowns(Unknowns):
         pixel_window: bool = False,
     ) -> np.ndarray:
         rows, lmax = self._stack(x, component)
-        stokes, grid = "IQU" if len(rows) == 3 else "I", output_grid(self.geometry, nside, fwhm)
+        stokes = "IQU" if len(rows) == 3 else "I"
+        grid = output_grid(self.geometry, nside, fwhm)
         transform = (grid.windowed_synthesis if pixel_window else grid.synthesis)(lmax, stokes)
         if fwhm or pixel_window:
             spins = [2 * (kind != "T") for kind in FIELDS[stokes]]

@@ -17,7 +17,7 @@ from ...operators.pixel_precision import MapPrecision, PixelPrecision
 from ...operators.smoothing import Laplacian, SquaredLaplacian
 from ..arrays import as_real, is_good
 from ..base import System
-from ..harmonic.checks import DEGENERATE
+from ..harmonic.free_modes import DEGENERATE
 from ..mixing import mixing_matrix
 from ..observation import Observation
 from ..prior_maps import coefficients
