@@ -9,6 +9,7 @@ from dense import Dense, dct_basis, degrees, distance, red_spectrum, sphere_sky,
 from numpy.testing import assert_allclose
 
 import linsep as ls
+from linsep.operators.patch import Patch
 
 
 @pytest.mark.parametrize("noise", [10.0, 0.1, 1e-3])
@@ -132,7 +133,8 @@ def test_a_masked_oblong_patch(padding, laplacian):
         )
         for i in range(2)
     ]
-    prior = ls.LaplacianPrior(0.3) if laplacian else ls.HarmonicPrior(cl)
+    band_limited = cl[: Patch(shape, 20, padding).lmax + 1]  # power past the grid's end would count as noise
+    prior = ls.LaplacianPrior(0.3) if laplacian else ls.HarmonicPrior(band_limited)
     problem = ls.Problem(bands, [ls.Component("sky", column, prior)], padding=padding)
     solution, patch = problem.solve(), problem.system.geometry
     basis, ell = dct_basis(patch.grid, 20)
