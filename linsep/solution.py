@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from .inference.amplitudes import amplitude_errors
+from .inference.verdict import Verdict, judge
 from .model.quantities import in_unit
 from .posterior import Posterior
 from .solvers.stop_rule import Spectrum
@@ -185,6 +186,11 @@ class Solution(DetachedSolution):
     def chi_squared(self) -> dict[str, ChiSquared]:
         """By band."""
         return {name: ChiSquared(fit.chi_squared, fit.count) for name, fit in self._fits.items()}
+
+    @cached_property
+    def verdict(self) -> Verdict:
+        """Whether the model fits, and if not the likely cause. For a posterior mean; it costs a third of a solve."""
+        return judge(self.posterior, self.x, self.data)
 
     @property
     def amplitudes(self) -> dict[str, dict[str, float]]:
