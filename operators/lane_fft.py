@@ -8,8 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from .kernels import kernel
-from .lanes import load_complex, store, times_i
+from .lanes import inner, load_complex, store, times_i
 
 RADICES = (5, 3, 4, 2)
 IN_CACHE = 256  # entries, or 32 kB with the widest lanes: the stages within such a piece run one after another
@@ -61,7 +60,7 @@ def fft_plan(size: int) -> FFTPlan:
     return FFTPlan(np.array(stages, np.int64), twiddles, places)
 
 
-@kernel
+@inner
 def fft(z: np.ndarray, plan: FFTPlan, from_places: bool) -> None:
     """Transform `z` (entry, 2, lane) from its natural order to `plan.places`, or else `from_places` to that order.
 
@@ -82,7 +81,7 @@ def fft(z: np.ndarray, plan: FFTPlan, from_places: bool) -> None:
                 _stage(z, plan.twiddles, first, first + length, span, stages[stage, 1], from_places)
 
 
-@kernel
+@inner
 def _stage(z: np.ndarray, twiddles: np.ndarray, start: int, stop: int, span: int, radix: int, turn_first: bool) -> None:
     """Butterflies on each `span` between `start` and `stop`. The twiddles come before them or after."""
     gap = span // radix

@@ -11,7 +11,7 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba import types
+from numba import njit, types
 from numba.core import cgutils
 from numba.core.registry import cpu_target
 from numba.extending import intrinsic, lower_builtin, models, register_model, type_callable
@@ -22,6 +22,12 @@ LANES, ROW = (16, 4) if _IS_WIDE else (8, 2)
 
 _INDEX = ir.IntType(32)
 _FUSABLE = ("contract",)
+
+
+def inner(function: Any) -> Any:
+    """A loop that only kernels call, and is cached with them. With no entry from Python, it compiles faster."""
+    options = {"error_model": "numpy", "fastmath": {"reassoc", "contract"}}
+    return njit(no_cpython_wrapper=True, no_cfunc_wrapper=True, **options)(function)
 
 
 class Pack(types.Type):

@@ -18,7 +18,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .kernels import kernel
-from .lanes import LANES, ROW, add_dots, load_row, store, zeros_like
+from .lanes import LANES, ROW, add_dots, inner, load_row, store, zeros_like
 from .legendre_tables import fill_recurrence
 
 BLOCK = ROW * LANES
@@ -96,7 +96,7 @@ def fill_tables(table: Recurrence, log2_sine: np.ndarray, log2_first: np.ndarray
             table.turns[block, order, 0], table.turns[block, order, 1] = first, switch
 
 
-@kernel
+@inner
 def _climb(
     steps: np.ndarray,
     equator: np.ndarray,
@@ -155,8 +155,9 @@ def convert_terms(
     """From one field's real coordinates `x` to its terms, or the adjoint. Both hold the orders up to `lmax`."""
     pairs = np.zeros((lmax + 4, 2), np.float32)  # a_lm from l = m on, and zeros past lmax
     x_start = term_start = 0
-    for order in range(np.searchsorted(table.orders, lmax + 1)):
-        m = table.orders[order]
+    for order, m in enumerate(table.orders):
+        if m > lmax:
+            break
         width = 2 if m else 1
         degrees = lmax + 1 - m
         count = (degrees + 1) // 2
@@ -269,7 +270,7 @@ def legendre_sums(
                     store(leg, (i, place, order, 3), odd_imaginary)
 
 
-@kernel
+@inner
 def _fill_tile(
     tile: np.ndarray, state: np.ndarray, steps: np.ndarray, start: int, length: int, bias: float | None
 ) -> None:

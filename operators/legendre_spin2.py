@@ -3,6 +3,7 @@
 import numpy as np
 
 from .kernels import kernel
+from .lanes import inner
 from .legendre_tables import epsilon, spin2_factors
 
 REACH = 2  # the scalar fields end this many multipoles after E and B
@@ -25,8 +26,9 @@ def convert_spin2(
     given, turned = np.empty(2 * size, np.float32), np.empty(2 * size, np.float32)
     margin = np.uint64(2 * REACH)
     field_start = scalar_start = 0
-    for order in range(np.searchsorted(orders, lmax + 1)):
-        m = orders[order]
+    for order, m in enumerate(orders):
+        if m > lmax:
+            break
         width = 2 if m else 1
         degrees = lmax + 1 - m
         if order % threads == thread:
@@ -63,7 +65,7 @@ def convert_spin2(
         scalar_start += width * (degrees + REACH)
 
 
-@kernel
+@inner
 def _fill_factors(m: int, degrees: int, epsilons: np.ndarray, factors: np.ndarray) -> None:
     """`spin2_factors` of each multipole from m on, as columns, with zeros before and after them."""
     for i in range(degrees + 3):

@@ -16,6 +16,7 @@ from .lanes import (
     conjugate,
     copy_register,
     floats_at,
+    inner,
     load_complex,
     prefetch,
     store,
@@ -79,7 +80,7 @@ def fourier_group(
 ) -> None:
     """From `leg[:, place]` to the group's rings, or the adjoint. `leg` is (map, group, order, parity, 2, lane)."""
     size = len(plan.twiddles)
-    highest = longest = 0
+    highest = longest = np.intp(0)
     for i in range(len(pixels.addresses)):
         highest = max(highest, pixels.tops[i, group])
     for lane in range(LANES):
@@ -127,13 +128,13 @@ def fourier_group(
             )
 
 
-@kernel
+@inner
 def _clear(z: np.ndarray, count: int) -> None:
     for k in range(count):
         store(z, (k,), zeros_like(load_complex(z, (k,))))
 
 
-@kernel
+@inner
 def _fill_phases(
     constants: np.ndarray, group: int, orders: int, phases: np.ndarray, distances: int, chirp: np.ndarray
 ) -> None:
@@ -152,7 +153,7 @@ def _fill_phases(
         turn = turn * quickening
 
 
-@kernel
+@inner
 def _move_orders(
     z: np.ndarray,
     sums: np.ndarray,
@@ -189,7 +190,7 @@ def _move_orders(
         down = down - 1 if down else len(z) - 1
 
 
-@kernel
+@inner
 def _move_pixels(
     z: np.ndarray,
     places: np.ndarray,
