@@ -20,6 +20,8 @@ from linsep.io.maps import read_mask
 from linsep.operators.threads import thread_count
 from linsep.simulate import Sky, planck_like
 from linsep.simulate.planck import CASES
+from linsep.solvers.lockstep import run_alone
+from linsep.solvers.recurrence import Recurrence
 
 from .measure import machine, seconds_per_pass, warm_up
 
@@ -67,9 +69,11 @@ def with_linsep(sky: Sky, watch: Watcher) -> None:
 def with_preconditioner(kind: str) -> Callable[[Sky, Watcher], None]:
     def solve(sky: Sky, watch: Watcher) -> None:
         problem = ls.Problem(sky.bands, sky.components, preconditioner=kind)
-        for state in problem.solver.iterate(problem.system.space.zeros(), problem.system.rhs()):
-            if state.lengths:
-                watch(state.x)
+        run = Recurrence(problem.solver.preconditioner, problem.system.space.zeros(), problem.system.rhs())
+        run_alone(run.turn())
+        while run.energy > 0:
+            run_alone(run.step(problem.solver.matrix))
+            watch(run.x)
 
     return solve
 

@@ -10,6 +10,7 @@ from typer.testing import CliRunner
 
 import linsep as ls
 from linsep.cli.app import app
+from linsep.io.spectra import write_spectrum
 from linsep.model.lcdm import lcdm
 from linsep.report import pictures
 from linsep.simulate import draw_sky
@@ -35,8 +36,11 @@ def dust_sed(beta=1.55):
     return ls.sed.Dust(beta=beta, temperature=19.6, pivot=353.0)
 
 
-def sphere_run(folder, polarized=False):
-    """Write three bands and a mask. Returns the sky, whose bands and components equal the settings returned."""
+def sphere_run(folder, polarized=False, band_limited=False):
+    """Write three bands and a mask. Returns the sky, whose bands and components equal the settings returned.
+
+    Unless it is `band_limited`, the CMB goes on past its lmax, where it outweighs the noise.
+    """
     seen = np.abs(hp.pix2vec(NSIDE, np.arange(12 * NSIDE**2))[2]) > 0.15
     blank = np.zeros((3, seen.size) if polarized else seen.size)
     bands = [
@@ -44,8 +48,9 @@ def sphere_run(folder, polarized=False):
         for name, frequency in FREQUENCIES.items()
     ]
     dust = np.outer([1, 0.1, 0.05, 0], power_law(2.0, LMAX)) if polarized else power_law(2.0, LMAX)
+    cmb = lcdm(polarized=polarized)[..., : LMAX + 1 if band_limited else None]
     components = [
-        ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(lcdm(polarized=polarized)), LMAX),
+        ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(cmb), LMAX),
         ls.Component("dust", dust_sed(), ls.HarmonicPrior(dust), LMAX),
     ]
     sky = draw_sky(bands, components, seed=1)
@@ -58,6 +63,9 @@ def sphere_run(folder, polarized=False):
         "bands": {name: {"map": f"{name}.fits"} for name in FREQUENCIES},
         "components": {"cmb": {"lmax": LMAX}, "dust": {"lmax": LMAX, "spectrum": {"amplitude": 2.0}}},
     }
+    if band_limited:
+        write_spectrum(folder / "cmb.txt", cmb)
+        settings["components"]["cmb"]["spectrum"] = "cmb.txt"
     if polarized:
         settings["every_band"]["stokes"] = "IQU"
         settings["components"]["dust"]["spectrum"] |= {"ee": 0.2, "bb": 0.1}

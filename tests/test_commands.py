@@ -78,7 +78,7 @@ def test_polarised_results_have_healpys_layout(tmp_path, no_figures):
 
 
 def test_offsets_and_templates_come_back_with_errors(tmp_path, no_figures):
-    sky, settings = sphere_run(tmp_path)
+    sky, settings = sphere_run(tmp_path, band_limited=True)
     template = np.random.default_rng(3).normal(0, 10, 768)
     hp.write_map(tmp_path / "template.fits", template)
     hp.write_map(tmp_path / "low.fits", sky.bands[0].data + 500 + 2 * template, column_units="uK_CMB", overwrite=True)
@@ -146,7 +146,7 @@ def test_indices_finds_the_index(tmp_path, no_figures):
 
 
 def test_a_bad_fit_is_said_plainly(tmp_path, no_figures):
-    _, settings = sphere_run(tmp_path)
+    _, settings = sphere_run(tmp_path, band_limited=True)
     settings["bands"]["low"]["rms"] = 2.0
     settings["components"]["dust"]["theta"] = 30.0
     output = linsep("solve", save(tmp_path, settings))
@@ -261,6 +261,34 @@ def test_an_interrupted_run_resumes(tmp_path, no_figures, monkeypatch):
     assert "resuming" not in linsep("solve", path, "--overwrite", "--restart")
 
 
+def test_learnt_priors_survive_in_the_checkpoint_and_resume_under_another_tolerance(tmp_path, no_figures, monkeypatch):
+    _, settings = sphere_run(tmp_path, band_limited=True)
+    del settings["components"]["dust"]["spectrum"]
+    path, folder = save(tmp_path, settings), tmp_path / "run-results"
+    assert "resumes from" in linsep("solve", path, "--maxiter", 1, "--tol", 1e-6, status=3)
+    kept = contents(folder)
+    linsep("evidence", path, "-o", folder)
+    assert all((folder / name).read_bytes() == kept[Path(name)] for name in ("checkpoint.npz", "checkpoint-fit.npz"))
+    assert "after 1 iterations" in linsep("solve", path, "--tol", 0.01, "--overwrite")
+    assert not list(folder.glob("checkpoint*"))
+
+
+def test_fitted_seds_and_gains_are_written_down(tmp_path, no_figures):
+    _, settings = sphere_run(tmp_path, band_limited=True)
+    settings["components"]["dust"] |= {"beta": 1.3, "fit_sed": ["beta"]}
+    settings["bands"]["low"]["gain"] = 1.1
+    linsep(
+        "evidence", save(tmp_path, settings | {"evidence": {"gains": ["low"]}}), "--fit", "dust", "-o", tmp_path / "a"
+    )
+    found, fitted = summary(tmp_path / "a")["evidence"], tomllib.loads((tmp_path / "a" / "fitted.toml").read_text())
+    assert fitted["components"]["dust"]["beta"] == found["sed_parameters"]["dust"]["beta"]
+    assert abs(fitted["components"]["dust"]["beta"] - 1.55) < 4 * found["sed_parameters_error"]["dust"]["beta"]
+    assert fitted["bands"]["low"]["gain"] == pytest.approx(1, abs=0.03)
+    linsep("solve", tmp_path / "a" / "fitted.toml", "-o", tmp_path / "b")
+    first, again = (hp.read_map(tmp_path / where / "cmb_map.fits") for where in "ab")
+    np.testing.assert_allclose(again, first, atol=0.1)
+
+
 def test_the_demo_can_be_run_again_and_respects_edits(tmp_path, no_figures, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr("linsep.report.plots.draw_map", lambda *arguments: None)
@@ -336,7 +364,7 @@ def test_wmap_polarisation_runs_end_to_end(tmp_path, shared_data, no_figures):
 
 
 def test_fitted_values_give_the_same_maps_again(tmp_path, no_figures):
-    sky, settings = sphere_run(tmp_path)
+    sky, settings = sphere_run(tmp_path, band_limited=True)
     settings["components"]["dust"]["theta"] = 10.0
     settings["bands"]["low"]["noise_scale"] = 4.0
     path = save(tmp_path, settings | {"evidence": {"noise": ["low"]}, "solve": {"tol": 0.01}})
@@ -365,7 +393,7 @@ def test_a_foreground_with_no_spectrum_learns_one(tmp_path, no_figures):
 
 
 def test_a_band_with_no_noise_learns_its_level(tmp_path, no_figures):
-    _, settings = sphere_run(tmp_path)
+    _, settings = sphere_run(tmp_path, band_limited=True)
     for name in ("mid", "high"):
         settings["bands"][name]["rms"] = settings["every_band"]["rms"]
     del settings["every_band"]["rms"]
@@ -406,6 +434,6 @@ def test_car_and_healpix_bands_each_keep_their_grid(tmp_path):
     assert CarLayout.of(WCS(header), image.shape).matches(layout)
     assert fits.getdata(tmp_path / "car" / "ground_residual.fits").shape == layout.shape
     assert hp.read_map(tmp_path / "car" / "low_residual.fits").size == 768
-    settings["output"] = {"nside": 8, "precision": "double"}
+    settings["output"] = {"grid": "low", "precision": "double"}
     linsep("solve", save(tmp_path, settings | {"solve": {"tol": 1e-5}}), "-o", tmp_path / "healpix")
     np.testing.assert_allclose(hp.read_map(tmp_path / "healpix" / "cmb_map.fits"), expected.map("cmb", 8), atol=1e-3)

@@ -82,7 +82,7 @@ FEATURES = {
     "lnz": Feature("planck", (8, 64), lambda problem, _: problem.log_evidence(), _LOG_EVIDENCE),
     "lnz-patch": Feature("laplacian patch", (32, 96), lambda problem, _: problem.log_evidence(), _LOG_EVIDENCE),
     "spectra": Feature(
-        "planck",
+        "single",
         (16, 128),
         lambda problem, nside: problem.estimate_spectra({"cmb": _edges(nside)}),
         lambda nside: ["spectra", "--edges", "cmb=" + ",".join(map(str, _edges(nside)))],

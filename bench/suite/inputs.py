@@ -28,8 +28,8 @@ def write_sky(kind: str, size: int, seed: int, mask: np.ndarray | None, folder: 
     return run_file
 
 
-def _planck(folder, nside, seed, mask, polarized=False):
-    sky = planck_like(nside, seed=seed, mask=mask, polarized=polarized)
+def _planck(folder, nside, seed, mask, case="planck", polarized=False):
+    sky = planck_like(nside, case, seed=seed, mask=mask, polarized=polarized)
     return _settings(folder, sky.bands, sky.components)
 
 
@@ -75,6 +75,7 @@ def _varying(folder, nside, seed, mask):
 SKIES = {
     "planck": _planck,
     "polarised": lambda *arguments: _planck(*arguments, polarized=True),
+    "single": lambda *arguments: _planck(*arguments, case="single"),
     "template": _template,
     "entropy": _entropy,
     "simulations": _simulations,

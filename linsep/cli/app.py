@@ -1,12 +1,17 @@
 """The commands and their options. Each imports its work when it runs, so that --help is quick."""
 
+import inspect
+from collections.abc import Callable
 from pathlib import Path
-from typing import Annotated, Any
+from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
 from .. import __version__
-from .session import Session, session
+from .session import session
+
+if TYPE_CHECKING:
+    from .job import Job
 
 app = typer.Typer(
     help="Separate CMB and foreground maps, converged under a mask and with a known error. Start with `linsep demo`.",
@@ -20,14 +25,58 @@ app = typer.Typer(
 RunFile = Annotated[Path, typer.Argument(metavar="RUN.toml", help="The run file; `linsep init` writes one.")]
 Output = Annotated[Path | None, typer.Option("--output", "-o", help="The folder for the results.")]
 Overwrite = Annotated[bool, typer.Option("--overwrite", help="Replace earlier results.")]
-Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint of an unfinished run.")]
+Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoints of an unfinished run.")]
 Tol = Annotated[float | None, typer.Option(help="The solver's tolerance, in posterior σ.  [default: 0.1]")]
-Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve, or steps of an evidence fit.")]
+Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve, or steps of `linsep evidence`.")]
 Threads = Annotated[int | None, typer.Option(help="Threads per process.  [default: every core]")]
+Device = Annotated[str | None, typer.Option(help="Where the solves run: cpu or cuda.  [default: cpu]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of all random numbers.  [default: 0]")]
 Groups = Annotated[int | None, typer.Option(help="Under MPI, share independent solves among so many groups of ranks.")]
 Mpi = Annotated[bool | None, typer.Option("--mpi/--no-mpi", help="Use MPI or work alone, whatever the launcher.")]
 Verbose = Annotated[bool, typer.Option("--verbose", "-v", help="Show the library's whole log.")]
+
+
+def _shared_options(
+    output: Output = None,
+    overwrite: Overwrite = False,
+    restart: Restart = False,
+    tol: Tol = None,
+    maxiter: Maxiter = None,
+    threads: Threads = None,
+    device: Device = None,
+    seed: Seed = None,
+    groups: Groups = None,
+    mpi: Mpi = None,
+    verbose: Verbose = False,
+) -> None:
+    """Its signature lists the options of every command that solves."""
+
+
+def _solving_command(work: Callable[..., None]) -> None:
+    """Add a command that takes a run file, then the options of `work` after its first, and then the shared ones."""
+    _, *own = inspect.signature(work).parameters.values()
+    shared = inspect.signature(_shared_options).parameters.values()
+
+    def command(
+        run_file: Path,
+        output: Path | None,
+        overwrite: bool,
+        restart: bool,
+        mpi: bool | None,
+        verbose: bool,
+        **rest: Any,
+    ) -> None:
+        from .job import Job, Request
+
+        arguments = {option.name: rest.pop(option.name) for option in own}
+        with session(verbose, mpi) as current:
+            work(Job(current, Request(run_file, output, overwrite, restart, solve=rest)), **arguments)
+
+    first = inspect.Parameter("run_file", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=RunFile)
+    parameters = [first, *own, *shared]
+    command.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+    command.__annotations__ = {parameter.name: parameter.annotation for parameter in parameters}
+    app.command(work.__name__, help=work.__doc__)(command)
 
 
 def _show_version(wanted: bool) -> None:
@@ -77,171 +126,95 @@ def init(
 
 
 @app.command()
-def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = None, verbose: Verbose = False) -> None:
+def check(
+    run_file: RunFile, threads: Threads = None, device: Device = None, mpi: Mpi = None, verbose: Verbose = False
+) -> None:
     """Show what a run file means, without solving."""
+    from .job import Job, Request
     from .solve import check as run
 
     with session(verbose, mpi) as current:
-        run(_job(current, run_file, threads=threads))
+        run(Job(current, Request(run_file, solve={"threads": threads, "device": device})))
 
 
-@app.command()
-def solve(
-    run_file: RunFile,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    restart: Restart = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
-) -> None:
+@_solving_command
+def solve(job: "Job") -> None:
     """Separate the components, and write maps and a report."""
     from .solve import solve as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
-        run(_job(current, run_file, output, overwrite, restart, **options))
+    run(job)
 
 
-@app.command()
+@_solving_command
 def sample(
-    run_file: RunFile,
+    job: "Job",
     count: Annotated[int | None, typer.Option("--count", "-n", help="How many draws.  [default: 20]")] = None,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    restart: Restart = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    groups: Groups = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
 ) -> None:
     """Write posterior draws and error maps."""
     from .sample import sample as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
-        run(_job(current, run_file, output, overwrite, restart, **options), count)
+    run(job, count)
 
 
-@app.command()
+@_solving_command
 def batch(
-    run_file: RunFile,
+    job: "Job",
     component: Annotated[
         list[str] | None, typer.Option(metavar="NAME", help="Write only this one for each simulation; repeatable.")
     ] = None,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    restart: Restart = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    groups: Groups = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
 ) -> None:
     """Separate the data and their simulations, with one set-up."""
     from .batch import batch as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
-        run(_job(current, run_file, output, overwrite, restart, **options), component)
+    run(job, component)
 
 
-@app.command()
+@_solving_command
 def evidence(
-    run_file: RunFile,
+    job: "Job",
     fit: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME[=HOW]", help="Fit this component's theta, slope or bands; repeatable."),
     ] = None,
     noise: Annotated[bool, typer.Option("--noise", help="Also fit each band's noise level.")] = False,
     log_evidence: Annotated[bool, typer.Option("--log-evidence", help="Also estimate ln Z.")] = False,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    groups: Groups = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
 ) -> None:
     """Fit the priors to the data, and separate with them."""
-    from .evidence import run_evidence
+    from .evidence import evidence as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
-        job = _job(current, run_file, output, overwrite, False, **options)
-        run_evidence(job, fit, noise or None, log_evidence or None)
+    run(job, fit, noise or None, log_evidence or None)
 
 
-@app.command()
+@_solving_command
 def spectra(
-    run_file: RunFile,
+    job: "Job",
     edges: Annotated[
         list[str] | None,
         typer.Option(metavar="NAME=L1,L2,...", help="A component and the edges of its bins of l; repeatable."),
     ] = None,
     probes: Annotated[int | None, typer.Option(help="About the most solves to spend on the covariance.")] = None,
     fit_r: Annotated[bool, typer.Option("--fit-r", help="Also fit the tensor-to-scalar ratio to BB.")] = False,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    restart: Restart = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    groups: Groups = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
 ) -> None:
     """Estimate band powers, with their covariance and windows."""
     from .spectra import spectra as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed, "groups": groups}
-        run(_job(current, run_file, output, overwrite, restart, **options), edges, probes, fit_r or None)
+    run(job, edges, probes, fit_r or None)
 
 
-@app.command()
+@_solving_command
 def indices(
-    run_file: RunFile,
-    fit: Annotated[list[str] | None, typer.Option(help="A component whose index is fitted; repeatable.")] = None,
+    job: "Job",
+    fit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="NAME[.PARAMETER]", help="A component whose index, or other parameter, is fitted; repeatable."
+        ),
+    ] = None,
     method: Annotated[
         str | None, typer.Option(help="global, patches, pixel, pyramid, sparse or relaxation.  [default: sparse]")
     ] = None,
-    output: Output = None,
-    overwrite: Overwrite = False,
-    tol: Tol = None,
-    maxiter: Maxiter = None,
-    threads: Threads = None,
-    seed: Seed = None,
-    mpi: Mpi = None,
-    verbose: Verbose = False,
 ) -> None:
     """Fit maps of spectral indices, and separate with them."""
     from .indices import indices as run
 
-    with session(verbose, mpi) as current:
-        options = {"tol": tol, "maxiter": maxiter, "threads": threads, "seed": seed}
-        run(_job(current, run_file, output, overwrite, False, **options), fit, method)
-
-
-def _job(
-    current: Session,
-    run_file: Path,
-    output: Path | None = None,
-    overwrite: bool = False,
-    restart: bool = False,
-    **solve: Any,
-) -> Any:
-    from .job import Job, Request
-
-    return Job(current, Request(run_file, output, overwrite, restart, solve))
+    run(job, fit, method)

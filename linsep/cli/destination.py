@@ -14,7 +14,6 @@ from ..resume import remove_saved_draws
 from .job import Job
 
 FAILURE_REPORT = "not-converged.html"
-SOLVE_CHECKPOINT = "checkpoint.npz"
 # Seconds of work that are not worth resuming after Ctrl-C: the checkpoint would only stand in the way of an edit.
 _SHORT_RUN = 30.0
 
@@ -29,6 +28,8 @@ class Destination:
     def __init__(self, job: Job, command: str) -> None:
         self._job = job
         self.path = job.request.output or job.run.output / ("" if command == "solve" else command)
+        # Only `sample` can take over from `solve`. Another command in the same folder keeps clear of their files.
+        self._own = None if command in ("solve", "sample") else command
         self.folder: OutputFolder | None = None
         self._checkpoints: dict[Path, bool] = {}  # those that this run uses, and whether each was there before
 
@@ -53,12 +54,12 @@ class Destination:
             if self.folder is not None:
                 self.folder.close()
 
-    def checkpoint(self, name: str = SOLVE_CHECKPOINT) -> dict[str, Any]:
-        """The keywords that make a long step save its state in the file `name`. It is collective."""
+    def checkpoint(self, step: str | None = None) -> dict[str, Any]:
+        """The keywords that make the solve for the mean, or another `step`, save its state. It is collective."""
         solve = self._job.settings.solve
         if not solve.checkpoint:
             return {}
-        file = self.path / name
+        file = self.path / ("-".join(filter(None, ["checkpoint", self._own, step])) + ".npz")
         if self._job.request.restart:
             self._remove([file])
         self._job.session.ranks.meet()  # no rank looks for the file before that one is gone

@@ -12,8 +12,8 @@ from ..report.page import Section
 from ..report.tables import Table
 from ..resources import INDEX_FIT
 from . import cost
-from .evidence import after_learning
 from .job import Job
+from .learning import after_learning
 from .results import Results
 
 HELD_BY_BOUNDS = 0.01  # the share of the pixels that constrain a parameter, from which bounds make the fit a bad one

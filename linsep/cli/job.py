@@ -97,6 +97,7 @@ class Job:
                 self.session.comm,
                 unknowns=solve.unknowns,
                 groups=solve.groups,
+                **({} if solve.device == "cpu" else {"device": solve.device}),
                 preconditioner=solve.preconditioner,
                 padding=solve.padding,
                 memory_limit=self.memory_limit,
@@ -108,7 +109,8 @@ class Job:
         options = self.settings.output
         own = self.problem.system.geometry
         with naming("[output]"):
-            return requested_grid(own, options.nside)
+            like = assemble.output_grid(self.run, self.problem.bands)
+            return requested_grid(own, options.nside, like, options.coordinates)
 
     def component_map(self, solution: Solution, name: str) -> np.ndarray:
         """On the leader, the map as [output] asks for it."""
@@ -123,6 +125,7 @@ class Job:
         return [
             tables.bands_table(problem, units, self.learnt_noise if problem is self.problem else ()),
             tables.components_table(problem, self.learnt),
+            tables.choices_table(problem),
             tables.mixing_table(problem),
             *([tables.mixing_table(problem, polarized=True)] if differs else []),
         ]

@@ -5,8 +5,8 @@ from ..report.page import Section
 from ..resources import drawing
 from ..solution import Solution
 from . import cost
-from .evidence import after_learning
 from .job import Job
+from .learning import after_learning
 from .results import Results
 
 

@@ -4,8 +4,8 @@ from pathlib import Path
 
 from ..solution import Solution
 from . import cost
-from .evidence import after_learning
 from .job import Job
+from .learning import after_learning
 from .results import Results
 
 
@@ -33,8 +33,6 @@ def solve(job: Job) -> Path:
 
 def solve_mean(job: Job, results: Results) -> Solution:
     """The posterior mean, once whatever the run file leaves out is learnt."""
-    problem, solution = after_learning(job, results)
-    if solution is not None and job.settings.solve.method == "cg":
-        return solution
+    problem, start = after_learning(job, results)
     with job.task("Solving") as task:
-        return problem.solve(progress=task.solver, **job.solve_options, **results.destination.checkpoint())
+        return problem.solve(start=start, progress=task.solver, **job.solve_options, **results.destination.checkpoint())

@@ -60,7 +60,7 @@ class Terminal(logging.Handler):
     def table(self, table: Table) -> None:
         grid = RichTable(box=box.SIMPLE_HEAD, show_edge=False, pad_edge=False, collapse_padding=True)
         for index, heading in enumerate(table.headings):
-            grid.add_column(plain(heading), justify="right" if index else "left", overflow="fold")
+            grid.add_column(plain(heading), justify="right" if index and not table.is_text else "left", overflow="fold")
         for row in table.rows:
             grid.add_row(*map(plain, row))
         self.say(f"\n{table.title}", "bold")

@@ -126,7 +126,11 @@ class Checkpoint:
 
     def write_arrays(self, arrays: Mapping[str, Any]) -> None:
         """Replace the file by one with the first rank's `arrays`."""
-        identity = {"format_version": FORMAT_VERSION, "layout": self.layout, "fingerprint": self.fingerprint[:, 0]}
+        identity: dict[str, Any] = {
+            "format_version": FORMAT_VERSION,
+            "layout": self.layout,
+            "fingerprint": self.fingerprint[:, 0],
+        }
         failure = None
         if self.space.ranks.rank == 0 and self.peers.rank == 0:
             try:

@@ -69,14 +69,24 @@ def spectrum_figure(power: Power, unit: str) -> Figure:
 
 
 def fitted_spectrum_figure(cl: np.ndarray, band_powers: Sequence[Any], unit: str) -> Figure:
-    """A fitted prior's D_l, with the evidence's band powers, if it has any, as points with errors."""
+    """A fitted prior's D_l, with the data's band powers as points, or as upper limits where they are below 2σ."""
     axes = spectrum_axes(unit)
-    for row, values in enumerate(np.atleast_2d(cl)[:3]):
-        _plot_power(axes, np.arange(values.size), values, color=f"C{row}", linewidth=1, label=SPECTRA[row])
-    for power in band_powers:
-        if power.detected:
-            across = [[max(power.ell - power.lmin, 0)], [max(power.lmax - power.ell, 0)]]
-            axes.errorbar(power.ell, power.dl, power.error, across, ".", color=f"C{'TEB'.index(power.kind)}", lw=0.8)
+    rows = np.atleast_2d(cl)[:3]
+    for row, values in enumerate(rows):
+        label = SPECTRA[row] if len(rows) > 1 else "fit"
+        _plot_power(axes, np.arange(values.size), values, color=f"C{row}", linewidth=1, label=label)
+    low, high = axes.get_ylim()
+    for row, kind in enumerate("TEB"):
+        points = [(p.ell, p.dl, p.error) for p in band_powers if p.kind == kind and p.lmax >= 2]
+        ell, dl, error = np.reshape(points, (-1, 3)).T
+        colour = f"C{row}" if len(rows) > 1 else "k"
+        clear = dl > 2 * error
+        limits = np.maximum(dl, 0) + 2 * error
+        telling = ~clear & (limits < 30 * high)
+        if clear.any():
+            axes.errorbar(ell[clear], dl[clear], error[clear], fmt=".", color=colour, linewidth=0.8)
+        axes.plot(ell[telling], limits[telling], "v", color=colour, markersize=3, fillstyle="none")
+    axes.set_ylim(bottom=max(axes.get_ylim()[0], low / 30))
     return finished(axes)
 
 
@@ -93,8 +103,6 @@ def residual_figure(fits: Sequence[tuple[float, BandVerdict]], kind: str) -> Fig
         axes.errorbar(ell, ratio, errors, fmt=".-", color=colour, lw=0.9, elinewidth=0.4, label=f"{frequency:.3g} GHz")
     low, high = axes.get_ylim()
     axes.set_ylim(np.clip(low, 1e-3, 0.25), 2 * max(high, 4))
-    axes.yaxis.set_major_locator(LogLocator(subs=(1, 3) if high < 1e3 * low else (1,)))
-    axes.yaxis.set_major_formatter("{x:g}")
     return finished(axes)
 
 
@@ -143,6 +151,10 @@ def _axes(horizontal: str, vertical: str) -> Axes:
 
 
 def finished(axes: Axes) -> Figure:
+    low, high = axes.get_ylim()
+    if axes.get_yscale() == "log" and high < 300 * low:  # powers of ten alone would be too few
+        axes.yaxis.set_major_locator(LogLocator(subs=(1, 2, 5) if high < 30 * low else (1, 3)))
+        axes.yaxis.set_major_formatter("{x:g}")
     count = len(axes.get_legend_handles_labels()[1])
     if count:
         axes.legend(fontsize=7 if count > 4 else 8, frameon=False, ncols=3 if count > 4 else 1, columnspacing=1)

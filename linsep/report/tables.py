@@ -19,7 +19,9 @@ if TYPE_CHECKING:
     from ..system import Observation
 
 Amplitudes = Mapping[str, Mapping[str, float]]
+_NOISE_NAMES = {"Knee": "1/f", "Smoothed": "smoothed", "NoiseTable": "tabulated"}
 _PRIOR_NAMES = {
+    "WidePrior": "flat",
     "HarmonicPrior": "harmonic",
     "GuessedSpectrum": "harmonic",
     "LaplacianPrior": "Laplacian",
@@ -32,6 +34,7 @@ class Table:
     title: str
     headings: Sequence[str]
     rows: Sequence[Sequence[str]]
+    is_text: bool = False  # and so aligned to the left
 
 
 def listed(words: Iterable[str]) -> str:
@@ -72,10 +75,12 @@ def bands_table(problem: Problem, units: Mapping[str, str], learnt: Sequence[str
             f"{seen.sky_fraction:.1%}",
             "learnt" if seen.name in learnt else f"{_typical_noise(seen):.3g}",
             _beam(seen.band),
+            _noise_kind(seen.band),
         )
         for seen in problem.observations
     ]
-    return Table("Bands", ("band", "GHz", "Stokes", "grid", "read as", "seen", "noise, µK_CMB", "beam"), rows)
+    headings = ("band", "GHz", "Stokes", "grid", "read as", "seen", "noise, µK_CMB", "beam", "noise is")
+    return Table("Bands", headings, rows)
 
 
 def components_table(problem: Problem, learnt: Sequence[str] = ()) -> Table:
@@ -91,6 +96,17 @@ def components_table(problem: Problem, learnt: Sequence[str] = ()) -> Table:
         for component in problem.components
     ]
     return Table("Components", ("component", "SED", "amplitude", "Stokes", "lmax", "prior"), rows)
+
+
+def choices_table(problem: Problem) -> Table:
+    """What linsep chose where the run file left it open, and why."""
+    rows = [(f"unknowns: {problem.unknowns}", problem.unknowns_reason)]
+    for name, reason in problem.system.lmax_reasons.items():
+        rows.append((f"lmax of {name}: {problem.lmax[name]}", reason))
+    shares = [f"{seen.name} {seen.unresolved_share:.2g}" for seen in problem.observations if seen.unresolved.any()]
+    if shares:
+        rows.append(("unresolved power", f"counts as noise; its variance over the band's own: {', '.join(shares)}"))
+    return Table("Choices", ("choice", "reason"), rows, is_text=True)
 
 
 def mixing_table(problem: Problem, polarized: bool = False) -> Table:
@@ -154,10 +170,17 @@ def _grid(band: Band) -> str:
 
 
 def _typical_noise(observation: Observation) -> float:
-    """The rms of a pixel of mean weight."""
-    weights, pixels = observation.noise.weights[0], observation.geometry.pixels
-    total = pixels.ranks.sum(np.array([weights.sum(dtype=float), np.count_nonzero(weights)]))
-    return float(np.sqrt(total[1] / total[0])) if total[0] else np.nan
+    """The rms of a pixel of mean weight, in the band's first Stokes parameter."""
+    variance = observation.total_variance()[0]
+    seen = variance[variance > 0]
+    pixels = observation.geometry.pixels
+    total = pixels.sum(1 / seen)
+    return float(np.sqrt(pixels.count(seen) / total)) if total else np.nan
+
+
+def _noise_kind(band: Band) -> str:
+    names = dict.fromkeys(type(spectrum).__name__ for spectrum in band.noise_spectra.values())
+    return "/".join(_NOISE_NAMES.get(name, name) for name in names) or "white"
 
 
 def _beam(band: Band) -> str:
@@ -178,6 +201,6 @@ def _prior(component: Component) -> str:
     prior = component.prior_or_flat
     text = "flat" if component.prior is None else _PRIOR_NAMES.get(type(prior).__name__, type(prior).__name__)
     weight = "/".join(f"{value:.3g}" for value in np.ravel(prior.weight))
-    if component.prior is not None and weight != "1":
+    if text != "flat" and weight != "1":
         text += f", {prior.symbol} = {weight}"
     return text + (", template" if component.template else "") + ("" if component.mean is None else ", mean")

@@ -48,7 +48,7 @@ def likely_cause(bands: Sequence[Comparison], misfits: Iterable[tuple[np.ndarray
                 f"The excess of {worst.name} lies above l = {components_lmax}, where the components end. Raise `lmax`, "
                 "or give priors that go on past it.",
             )
-        if worst.finest_ratio < SMOOTHED and worst.floor_start is None:
+        if worst.finest_ratio < SMOOTHED and not worst.is_overstated:
             return Cause(
                 "correlated noise",
                 f"{worst.name} has too much noise on large scales and almost none on small ones, as a smoothed map "

@@ -15,6 +15,7 @@ LARGEST_POWER = 2.0  # in an octave, over the expected: errors on those scales a
 NOTABLE_POWER = 1.5
 SMALLEST_CHI_SQUARED = 0.5
 NOTABLE_KURTOSIS = 2.0  # over the trials'; one pixel in 30,000 at 17σ doubles it
+_NOTABLE_UNRESOLVED = 0.3  # its variance over the noise's, from which the sky past lmax distorts the residual
 _LEAST_EXPECTED = 2.0  # units of χ² below which an octave is not judged
 _FEWEST_FOR_KURTOSIS = 500  # units of χ², from which a doubled kurtosis is far beyond chance
 
@@ -28,9 +29,11 @@ class Comparison:
     Attributes:
         expected, expected_power: The trials' mean Σz², and its parts.
         ratio, power_ratio: The data's over those.
+        is_overstated: Whether the model knowingly holds more noise than the data on some scales.
     """
 
-    def __init__(self, octaves: Octaves, found: Residual, trials: Sequence[Residual]) -> None:
+    def __init__(self, octaves: Octaves, found: Residual, trials: Sequence[Residual], lmax: int) -> None:
+        """`lmax` is where the first of the components ends."""
         self.octaves = octaves
         self.found = found
         self.trials = trials
@@ -39,6 +42,10 @@ class Comparison:
         self.expected_power = np.mean([trial.power for trial in trials], axis=0)
         self.ratio = found.square / self.expected if self.expected >= _LEAST_EXPECTED else np.nan
         self.power_ratio = found.power / np.where(self.expected_power >= _LEAST_EXPECTED, self.expected_power, np.nan)
+        # The sky past lmax is taken for white noise, but all of it may lie in one octave.
+        share = octaves.observation.unresolved_share
+        self._allowance = (octaves.edges[1:] > lmax + 1) * self.expected * share / (1 + share)
+        self.is_overstated = self.floor_start is not None or share > _NOTABLE_UNRESOLVED
 
     @property
     def has_excess(self) -> bool:
@@ -53,14 +60,14 @@ class Comparison:
 
     @property
     def has_deficit(self) -> bool:
-        if self.floor_start is not None:
+        if self.is_overstated:
             return False
         chance = fdtr(self.expected, len(self.trials) * self.expected, self.ratio)
         return bool(self.ratio < SMALLEST_CHI_SQUARED and chance < CHANCE)
 
     def octaves_above(self, limit: float, level: float = 1.0) -> np.ndarray:
         """Where the power is significantly, and `limit` times, above that of noise of `level` times the variance."""
-        return self._exceeds(self.found.power / level, self.expected_power, limit)
+        return self._exceeds(self.found.power / level, self.expected_power + self._allowance, limit)
 
     def _exceeds(self, found: np.ndarray | float, expected: np.ndarray | float, limit: float) -> np.ndarray:
         """Where nearly nothing is expected, what is found is still held against `_LEAST_EXPECTED`."""

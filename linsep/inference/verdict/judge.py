@@ -38,18 +38,19 @@ def judge(
         return _by_chi_squared_alone(system, x, data)
     bands = []
     fits = {}
+    lmaxes = system.unknowns.lmax.values()
     correlated = system.noise_chi_squared(x)
     for index, (octaves, residual) in enumerate(zip(octaves_of(system), misfits(system, x, data), strict=True)):
         noise = octaves.observation.noise
         weighted = noise.apply(residual)
-        band = Comparison(octaves, octaves.reduce(weighted), [trial.residuals[index] for trial in trials])
+        band = Comparison(octaves, octaves.reduce(weighted), [trial.residuals[index] for trial in trials], min(lmaxes))
         bands.append(band)
         fits[band.name] = band.as_fit(noise.domain.dot(residual, weighted) + correlated[index])
     too_high = [band for band in bands if band.has_excess or band.worst_octave or band.has_peaks]
     if not too_high:
         return _without_excess(bands, fits)
     pairs = zip(misfits(system, x, data), system.predict(system.sky(x)), strict=True)
-    cause = likely_cause(bands, pairs, max(system.unknowns.lmax.values()))
+    cause = likely_cause(bands, pairs, max(lmaxes))
     detail = f"{_excesses(too_high)} Likely cause: {cause.name}. {cause.explanation}"
     if any(band.level == "bad" for band in bands):
         return Verdict("bad", _BAD, f"{detail} {_CONSEQUENCE}", cause.name, fits)
@@ -86,8 +87,8 @@ def _without_excess(bands: Sequence[Comparison], fits: Mapping[str, BandVerdict]
         f"χ² per datum is {found / count:.3g}, where {expected / count:.3g} is expected, and no band's residual "
         "spectrum stands out."
     )
-    if any(band.floor_start is not None for band in bands):
-        detail += " Smoothed noise is modelled with a white floor that the data lack, which lowers χ²."
+    if any(band.is_overstated for band in bands):
+        detail += " Smoothed noise, or the sky past lmax, is modelled with a margin, which lowers χ²."
     return Verdict("good", "The model fits.", detail, None, fits)
 
 

@@ -14,10 +14,10 @@ import numpy as np
 from ...errors import InputError
 from ...posterior import Posterior
 from ...solvers.lockstep import Task, run_together
-from ...solvers.trace import settle
+from ...solvers.trace import Settled, Watch, solve_until_settled
 from .residuals import Residual, octaves_of
 
-# A solve ends when eᵀKe has gained less than this share over the last third of its steps. On the benchmark skies that
+# A solve ends when eᵀKe has gained less than this share over its last steps. On the benchmark skies that
 # leaves e within 3%, after 6 to 10 steps. What is left raises the expected residuals, so it causes no false alarm.
 SETTLED = 0.003
 ENOUGH_DATA = 20_000  # trials are repeated until they hold this many data, whose χ² is then good to 1%,
@@ -47,17 +47,17 @@ def run_trials(posterior: Posterior, seed: int = 0) -> list[Trial]:
         return []
     data = sum(observation.noise.count for observation in system.observations)
     seeds = np.random.SeedSequence(seed).spawn(min(-(-ENOUGH_DATA // data), MOST_TRIALS))
-    errors = run_together([_solve_roughly(posterior, own) for own in seeds])
+    errors = [settled.x for settled in run_together([_solve_roughly(posterior, own) for own in seeds])]
     bands = octaves_of(system)
     trials = []
-    for own, (error, _) in zip(seeds, posterior.agreed(errors), strict=True):
+    for own, error in zip(seeds, posterior.agreed(errors), strict=True):
         parts = zip(bands, system.weighted_noise(np.random.default_rng(own)), system.predict(error), strict=True)
         residuals = [band.reduce(noise - band.observation.noise.apply(model)) for band, noise, model in parts]
         trials.append(Trial(error, residuals))
     return trials
 
 
-def _solve_roughly(posterior: Posterior, seed: np.random.SeedSequence) -> Task[tuple[np.ndarray, float]]:
+def _solve_roughly(posterior: Posterior, seed: np.random.SeedSequence) -> Task[Settled]:
     rhs = posterior.system.fluctuation_rhs(np.random.default_rng(seed))
     energy = partial(posterior.system.space.dot, rhs)
-    return settle(posterior.solver, rhs, energy, lambda value: SETTLED * value, harmless=np.inf)
+    return solve_until_settled(posterior.solver, rhs, Watch(energy, lambda value: SETTLED * value, harmless=np.inf))
