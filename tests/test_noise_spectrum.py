@@ -294,3 +294,27 @@ def test_bad_noise_is_refused_with_the_band_named(changes, message):
     component = ls.Component("cmb", [1.0], ls.HarmonicPrior(red_spectrum(LMAX)))
     with pytest.raises(ls.InputError, match=f"band '90 GHz': .*{message}"):
         ls.Problem([replace(band, **changes)], [component])
+
+
+def test_a_checkpoint_resumes_with_the_noise_that_it_has_found(tmp_path):
+    model = Model([KNEE, ls.Smoothed(SMOOTHING)])
+    file = tmp_path / "state.npz"
+    first = ls.Problem(model.bands, model.components).solve(1e-3, checkpoint=file)
+    resumed = ls.Problem(model.bands, model.components).solve(1e-3, checkpoint=file)
+    assert_allclose(resumed.x, first.x, atol=1e-9)
+    other = [replace(band, noise_spectrum=ls.Knee(6, -2.5)) for band in model.bands]
+    with pytest.raises(ls.InputError, match="checkpoint"):
+        ls.Problem(other, model.components).solve(checkpoint=file)
+
+
+def test_an_entropy_prior_in_its_gaussian_limit_sees_the_same_noise():
+    model = Model([KNEE, KNEE])
+    (cmb,) = model.components
+    solution = ls.Problem(model.bands, [replace(cmb, prior=ls.EntropyPrior(cmb.prior.cl, m=1e4))]).solve(1e-3)
+    assert model.error(solution) < 0.01
+
+
+def test_a_shared_name_that_no_other_band_gives_draws_a_warning(caplog):
+    model = Model([replace(KNEE, shared="pair"), replace(KNEE, shared="piar")])
+    ls.Problem(model.bands, model.components)
+    assert "no other band shares 'piar'" in caplog.text

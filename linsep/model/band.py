@@ -107,6 +107,7 @@ class Band:
             raise InputError(f"a band's frequency must be a positive number of GHz, not {self.frequency!r}")
         if self.frequency > 1e5:
             raise self.error("the frequency is above 100 THz; give it in GHz, not Hz")
+        self._settle_grid()
         if self.ivar is not None:
             self._invert_weights()
         self._check_noise()
@@ -116,23 +117,25 @@ class Band:
             raise self.error("give either `beam` or `fwhm`, not both")
         if self.fwhm is not None and self.fwhm != 0 and not _is_positive(self.fwhm):
             raise self.error(f"`fwhm` must be zero or a positive number of arcmin, not {self.fwhm!r}")
-        if self.pixel_size is not None and not _is_positive(self.pixel_size):
-            raise self.error(f"`pixel_size` must be a positive number of arcmin, not {self.pixel_size!r}")
         self._check_offsets()
         if not isinstance(self.templates, Mapping):
             raise self.error('`templates` must give each map a name, as in {"co": map}')
         if self.convention not in ("COSMO", "IAU"):
             raise self.error(f'`convention` must be "COSMO" or "IAU", not {self.convention!r}')
+        try:
+            check_band(self)
+        except InputError as cause:
+            raise self.error(str(cause)) from None
+
+    def _settle_grid(self) -> None:
+        if self.pixel_size is not None and not _is_positive(self.pixel_size):
+            raise self.error(f"`pixel_size` must be a positive number of arcmin, not {self.pixel_size!r}")
         if self.wcs is None and self.pixel_size is None:
             object.__setattr__(self, "wcs", getattr(self.data, "wcs", None))
         if self.layout is not None:
             if self.coordinates not in (None, self.layout.coordinates):
                 raise self.error(f"its WCS is in coordinates {self.layout.coordinates}, not {self.coordinates}")
             object.__setattr__(self, "coordinates", self.layout.coordinates)
-        try:
-            check_band(self)
-        except InputError as cause:
-            raise self.error(str(cause)) from None
 
     def _invert_weights(self) -> None:
         if self.variance is not None:

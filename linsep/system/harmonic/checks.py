@@ -20,6 +20,17 @@ def check_system(system: HarmonicSystem) -> None:
     _check_separable(system.uniform)
     _check_holes(system.uniform)
     _check_power(system)
+    _check_shared_noise(system)
+
+
+def _check_shared_noise(system: HarmonicSystem) -> None:
+    bands: dict[str, set[str]] = {}
+    for field in system.noise_fields:
+        if (group := field.noise.spectrum.shared) is not None:
+            bands.setdefault(group, set()).add(system.observations[field.band].name)
+    for group, names in bands.items():
+        if len(names) == 1:
+            log.warning("band %r: no other band shares %r, so its noise counts as its own", *names, group)
 
 
 def _names(system: HarmonicSystem, flags: np.ndarray) -> str:

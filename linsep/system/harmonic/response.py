@@ -42,9 +42,9 @@ class Response:
         target = ProductSpace(transform.domain for own in transforms for transform in own)
         mixing: Operator = PerDegree(self._table(), self.prior.space, target, dtype)
         if variation.in_pixels:
-            first = [[Diagonal(transform.domain) for transform in own] for own in transforms]
+            first: list[list[Operator]] = [[Diagonal(transform.domain) for transform in own] for own in transforms]
             for band in variation.in_pixels:
-                first[band][0] = skies[band]  # type: ignore[call-overload]
+                first[band][0] = skies[band]
                 skies[band] = Diagonal(skies[band].target)
             mixing = BlockDiagonal([operator for own in first for operator in own]) @ mixing
         syntheses = tuple(overlay(self.observations[band].filtered(skies[band]), layers[band]) for band in bands)

@@ -72,7 +72,7 @@ class HarmonicSystem(System):
         enter_noise(noise_fields, rows, blocks, covariance)
         deviations = tuple(find_deviations(observations, components, fields))
         layered = needing_layers(noise_fields, observations)
-        structured = [part.fields[0] for part in (*deviations, *layered)]
+        structured = [deviation.fields[0] for deviation in deviations] + [field.fields[0] for field in layered]
         tables.fix_modes_lost_to_offsets(covariance, blocks, observations, rows, structured)
         prior = HarmonicPrecision(space, covariance)
         blocks *= prior.live[:, None, :]
