@@ -96,7 +96,7 @@ def test_overwrite_replaces_only_an_untouched_run_file(tmp_path):
 @pytest.mark.parametrize(
     ("prefix", "expected"),
     [
-        ("wmap", "cmb synchrotron dust free-free sources spinning-dust"),
+        ("wmap", "cmb synchrotron dust free-free sources dust-correlated"),
         ("planck", "cmb synchrotron dust free-free sources spinning-dust co thermal-sz"),
         ("planck-1", "cmb dust"),
         ("wmap-K", "cmb synchrotron"),

@@ -395,6 +395,11 @@ def test_files_solve_like_the_arrays_they_hold(save):
     np.testing.assert_allclose(found, expected, atol=1e-4)
 
 
+def test_a_prior_on_offsets_is_in_the_maps_unit(save):
+    band = read(save({"T": SKY[0]}, "mK_CMB"), rms=1, offset_rms=[0.01, 0.002], offset_mean=0.05)
+    assert [*band.offset_rms, band.offset_mean] == pytest.approx([10, 2, 50])
+
+
 def test_a_map_known_to_be_smoothed_gets_smoothed_noise(save):
     nside, hits = 256, 400.0
     columns = {"TEMPERATURE": np.zeros(12 * nside**2), "N_OBS": np.full(12 * nside**2, hits)}

@@ -20,6 +20,7 @@ SEDS = [
     sed.SpinningDust(pivot=30),
     sed.CO(),
     TABLE,
+    sed.Sum(sed.SpinningDust(pivot=30, width=1.2), sed.Dust(beta=1.55, temperature=19.6, pivot=353), 1e-3),
 ]
 
 
@@ -33,6 +34,11 @@ def test_closed_forms():
     assert spinning.response(30) == pytest.approx(cmb_per_rj(30))
     assert [sed.ThermalSZ().response(nu) for nu in (0.1, 217.5)] == pytest.approx([-2, 0], abs=2e-3)
     assert sed.ThermalSZ().response(353) == pytest.approx(2.24, abs=0.005)
+
+
+def test_a_sum_is_in_the_unit_of_its_first_part():
+    both = sed.Sum(sed.PowerLaw(beta=-3, pivot=30), sed.PowerLaw(beta=2, pivot=120), ratio=0.5)
+    assert (both.pivot, both.response(60)) == (30, pytest.approx(cmb_per_rj(60) * (1 / 8 + 0.5 / 4)))
 
 
 def test_co_is_in_its_own_bands_only():

@@ -7,12 +7,17 @@ from typing import NamedTuple
 from ..model.sed import CO
 
 _LOW = 80.0  # GHz: below it the foregrounds fall with frequency, and above it dust takes over
+_DUSTY = 200.0  # GHz: above it dust outshines the other foregrounds by far
 
 _TABLES = {
     "cmb": '# spectrum = "lcdm"  # the default; or a file from CAMB, CLASS or Planck\n',
     "synchrotron": "beta = -3.0\npivot = 30.0  # GHz; the map is in uK_RJ at this frequency\n",
     "free-free": "beta = -2.14\npivot = 30.0\n",
     "spinning-dust": "peak = 22.0  # GHz\nwidth = 0.5\npivot = 30.0\n",
+    "dust-correlated": (
+        "# Spinning dust and the thermal dust that follows it, in place of spinning-dust. `dust` holds the rest.\n"
+        "peak = 22.0  # GHz\nwidth = 0.5\npivot = 30.0\nratio = 1.0  # uK_RJ at 353 GHz per uK_RJ at the pivot\n"
+    ),
     "dust": "beta = 1.55\ntemperature = 19.6\npivot = 353.0\n",
     "sources": "beta = -2.1  # radio sources, whose power spectrum is white\npivot = 30.0\n",
     "co": "ratios = [[100.0, 1.0], [217.0, 0.62], [353.0, 0.29]]  # by band, in GHz\n",
@@ -46,10 +51,12 @@ def proposed_components(bands: Sequence[BandFacts]) -> list[str]:
     wanted = {"synchrotron": low >= 1, "dust": high >= 1}
     if any(band.has_intensity for band in bands):  # the others are hardly polarised
         resolves_clusters = sum(0 < (band.fwhm or 0) < 10 and 80 < (band.frequency or 0) < 400 for band in bands) >= 3
+        # With no band that measures the thermal dust by itself, the spinning dust is its best tracer.
+        spinning = "spinning-dust" if max(known, default=0) > _DUSTY else "dust-correlated"
         wanted |= {
             "free-free": low >= 3,
             "sources": count >= 5 and min(known, default=150) < 150,
-            "spinning-dust": count >= 5 and sum(10 < frequency < _LOW for frequency in known) >= 3,
+            spinning: count >= 5 and sum(10 < frequency < _LOW for frequency in known) >= 3,
             "co": count >= 6 and all(any(CO().response(nu) for nu in known if abs(nu - at) < 20) for at in CO().ratios),
             "thermal-sz": count >= 6 and resolves_clusters,
         }

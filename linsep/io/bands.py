@@ -71,6 +71,8 @@ def read_band(
     bandpass_convention: Convention | None = None,
     mjysr_per_kelvin: float | None = None,
     offsets: bool | Literal["monopole"] = True,
+    offset_rms: ArrayLike | None = None,
+    offset_mean: float = 0.0,
     templates: Mapping[str, MapOption] | None = None,
     same_map: bool = False,
 ) -> Band:
@@ -105,6 +107,7 @@ def read_band(
             detectors, which are averaged.
         bandpass_convention: That of a bandpass file, "intensity" or "rayleigh-jeans".
         offsets: As the zero levels of real maps are arbitrary, the monopole and dipole are fitted by default.
+        offset_rms, offset_mean: A prior on them, in the map's unit.
     """
     data = Source(path, column, hdu, ordering, unit, coordinates, convention, ignore_wcs)
     known = None if preset is None else find_preset(preset)
@@ -173,9 +176,19 @@ def read_band(
             bandpass=passband,
             templates={key: grid.template(value, stokes) for key, value in (templates or {}).items()},
             coordinates=data.frame,
+            **_offset_prior(offset_rms, offset_mean, to_microkelvin(data_unit)),
             **grid.band_fields,
         )
     return _with_smoothed_hits(band, grid) if form == "hits" else band
+
+
+def _offset_prior(rms: Any, mean: Any, scale: float) -> dict[str, Any]:
+    """`Band`'s fields in µK_CMB, of which `scale` make the map's unit."""
+    refuse_unit([rms, mean], "`offset_rms` and `offset_mean`", "the map's unit")
+    try:
+        return {"offset_rms": None if rms is None else np.multiply(rms, scale).tolist(), "offset_mean": mean * scale}
+    except TypeError:
+        raise InputError(f"`offset_rms` and `offset_mean` must be numbers, not {rms!r} and {mean!r}.") from None
 
 
 def _with_smoothed_hits(band: Band, grid: BandGrid) -> Band:

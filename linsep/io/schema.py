@@ -81,6 +81,8 @@ class BandSection(Section):
     bandpass_convention: Annotated[Literal["intensity", "rayleigh-jeans"], LOWER] | None = None
     mjysr_per_kelvin: Positive | None = None
     offsets: Annotated[Literal[True, False, "monopole"], LOWER] = True
+    offset_rms: Numbers | None = None
+    offset_mean: Number = 0.0
     templates: dict[str, Map] = Field(default_factory=dict)
     same_map: bool = False
     simulations: Text | None = None
@@ -130,6 +132,7 @@ class SEDSection(Section):
     temperature: NumberOrMap | None = None
     peak: NumberOrMap | None = None
     width: NumberOrMap | None = None
+    ratio: Number | None = None
     ratios: list[tuple[Positive, Number]] | None = None
     table: SEDTable | None = None
     pivot: Positive | None = None

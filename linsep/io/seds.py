@@ -61,13 +61,24 @@ def _co(ratios: list[tuple[float, float]]) -> sed.CO:
     return sed.CO(dict(ratios))
 
 
+def _dust_correlated(ratio: float, **spinning: Any) -> sed.Sum:
+    return sed.Sum(sed.SpinningDust(**spinning), sed.Dust(**_DUST), ratio)
+
+
+_DUST = {"beta": 1.55, "temperature": 19.6, "pivot": 353.0}
+_SPINNING_DUST = {"peak": 22.0, "width": 0.5, "pivot": 30.0}
+# This ties about half of the thermal dust to the spinning dust. On simulations of WMAP's bands, a fitted ratio gave
+# the same errors of the CMB and understated them more.
+_THERMAL_PER_SPINNING = 1.0
+
 SEDS = {
     "cmb": NamedSED(sed.CMB, {}),
     "synchrotron": NamedSED(sed.PowerLaw, {"beta": -3.0, "pivot": 30.0}),
     "curved-synchrotron": NamedSED(sed.CurvedPowerLaw, {"beta": -3.1, "curvature": 0.0, "pivot": 30.0}),
     "free-free": NamedSED(sed.FreeFree, {"beta": -2.14, "pivot": 30.0}, polarized=False),
-    "spinning-dust": NamedSED(sed.SpinningDust, {"peak": 22.0, "width": 0.5, "pivot": 30.0}, polarized=False),
-    "dust": NamedSED(sed.Dust, {"beta": 1.55, "temperature": 19.6, "pivot": 353.0}),
+    "spinning-dust": NamedSED(sed.SpinningDust, _SPINNING_DUST, polarized=False),
+    "dust-correlated": NamedSED(_dust_correlated, _SPINNING_DUST | {"ratio": _THERMAL_PER_SPINNING}, polarized=False),
+    "dust": NamedSED(sed.Dust, _DUST),
     "co": NamedSED(_co, {"ratios": list(sed.CO().ratios.items())}, polarized=False),
     "thermal-sz": NamedSED(sed.ThermalSZ, {}, polarized=False),
     "sources": NamedSED(sed.RadioSources, {"beta": -2.1, "pivot": 30.0}, polarized=False),

@@ -4,6 +4,7 @@ The amplitudes of the CMB and of the thermal SZ effect are in µK_CMB. Every oth
 """
 
 from .base import SED, Parameter
+from .combined import Sum
 from .empirical import CO, Function, Tabulated
 from .laws import CurvedPowerLaw, Dust, FreeFree, PowerLaw, RadioSources, SpinningDust
 from .thermodynamic import CMB, ThermalSZ
@@ -20,6 +21,7 @@ __all__ = [
     "PowerLaw",
     "RadioSources",
     "SpinningDust",
+    "Sum",
     "Tabulated",
     "ThermalSZ",
 ]
