@@ -75,9 +75,12 @@ def test_clearance_is_half_the_radius_of_a_round_hole(radius):
 @pytest.mark.parametrize("slope", [2.0, 3.0])
 def test_a_power_law_fades_as_the_incomplete_gamma_function(slope):
     ell = np.arange(4000.0)
-    rim = RimModel(Channel([], ell, np.ones((ell.size, 1)), np.empty(0), (np.maximum(ell, 1) / 3000) ** -slope), 1e-3)
-    distances = rim.distances(50.0)
-    np.testing.assert_allclose(rim.fade(50.0, distances), scipy.special.gammainc(slope / 2, 50 * distances), atol=0.04)
+    rim = RimModel(
+        Channel([], ell, np.ones((ell.size, 1)), np.empty(0), (np.maximum(ell, 1) / 3000) ** -slope), 1e-3, True
+    )
+    cell = rim.cell(50.0)
+    distances = cell * (np.arange(96) + 0.5)
+    np.testing.assert_allclose(rim.fade(50.0, cell)[0], scipy.special.gammainc(slope / 2, 50 * distances), atol=0.04)
 
 
 def model_of(bands, components):

@@ -5,6 +5,7 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from ...operators.small_matrices import scaled_inverse
 from . import tuning
 from .coverage import Exposure
 from .uniform import UniformModel
@@ -34,9 +35,9 @@ class Channel:
         """The last multipole at which the signal-to-noise passes `signal`."""
         return int(np.ceil(self.ell[self.signal > signal].max(initial=0)))
 
-    def under(self, covariance: np.ndarray) -> "Channel":
-        """The same channel if the fields have this table as their covariance."""
-        return replace(self, signal=_signal(self.loading, covariance))
+    def signal_under(self, covariance: np.ndarray) -> np.ndarray:
+        """The signal-to-noise if the fields have this table as their covariance."""
+        return _signal(self.loading, covariance)
 
     def shares(self, multiplicity: np.ndarray) -> np.ndarray:
         """Each exposure's part in the modes that the data fix. Slight ones are left out."""
@@ -51,6 +52,8 @@ def find_channels(model: UniformModel, exposures: Sequence[Exposure], covariance
     A channel then holds one component and the weaker ones, so windows can differ between channels without a strong
     component spilling into a weak one's data.
     """
+    if not exposures:
+        return []
     kinds = "T" if exposures[0].stokes == "I" else "EB"
     fields = [model.fields(kind) for kind in kinds]
     responses = [model.response[:, model.rows(exposures, kind)] for kind in kinds]
@@ -69,6 +72,26 @@ def find_channels(model: UniformModel, exposures: Sequence[Exposure], covariance
         loading = np.stack([np.einsum("lv,lvf->lf", mix, response) for response in responses], axis=2)
         channels.append(Channel(exposures, model.ell, mix, loading, _signal(loading, covariance)))
     return channels
+
+
+def decoupled(channels: Sequence[Channel], covariance: np.ndarray) -> tuple[list[Channel], np.ndarray]:
+    """The channels as windows take them, and their table of covariance, given that of the fields.
+
+    Each channel has its own windows, so near a rim a signal that two of them share would come apart, and the
+    difference would pass for a third component. So each keeps only the variance that the others do not predict.
+    Where that falls far short in some direction, as where a weak component overtakes a strong one, the rest is added.
+    """
+    loading = np.concatenate([channel.loading for channel in channels], axis=2)
+    identity = np.eye(loading.shape[2])
+    total = loading.mT @ covariance @ loading + identity
+    own = 1 / np.einsum("lii->li", scaled_inverse(total))
+    scale = np.sqrt(own[:, :, None] * own[:, None, :])
+    values, vectors = np.linalg.eigh(total / scale)
+    missing = vectors * tuning.RESTORED * np.maximum(values - tuning.UNSHARED, 0)[:, None, :] @ vectors.mT
+    table = missing * scale + np.maximum(own - 1, 0)[:, :, None] * identity
+    borders = np.cumsum([channel.loading.shape[2] for channel in channels])[:-1]
+    signals = np.split(np.einsum("lii->li", table), borders, axis=1)
+    return [replace(c, signal=signal.mean(axis=1)) for c, signal in zip(channels, signals, strict=True)], table
 
 
 def _signal(loading: np.ndarray, covariance: np.ndarray) -> np.ndarray:

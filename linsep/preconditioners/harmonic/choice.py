@@ -10,11 +10,13 @@ from ...operators.harmonic import PerDegree
 from ...operators.small_matrices import scaled_inverse
 from ...system import HarmonicSystem
 from ...system.harmonic.checks import free_reach
+from ...system.whole_sky import on_whole_sky
 from ..base import TYPICAL_LOWEST, Preconditioner
 from .assembly import harmonic_preconditioner
+from .cheap_matrix import cheap_matrix
 from .coverage import Coverage
 from .direct import direct_inverse, suits_direct
-from .sketch import sketch
+from .modulation import at_even_depth
 from .start import filled_start
 from .templates import with_templates, without_templates
 from .uniform import lowest_ell
@@ -42,21 +44,31 @@ class HarmonicPreconditioners:
         if plain is not system and not system.calls_users_code:
             return with_templates(system, plain, self(plain), self._coverage(system))
         if system.uniform is not system:
-            nearest = self(system.uniform)
-            return replace(
-                nearest,
-                expected_lowest=faintest_share(system) * nearest.expected_lowest,
-                vouched=nearest.vouched and not system.calls_users_code,
-                cheap_matrix=None,
-                may_be_replaced=True,
-            )
+            return self._from_nearest(system)
         operator = harmonic_preconditioner(system, self._coverage(system))
-        return Preconditioner(operator, TYPICAL_LOWEST, _is_modelled(system), sketch)
+        return Preconditioner(operator, TYPICAL_LOWEST, _is_modelled(system), cheap_matrix)
 
     def first_guess(self, system: HarmonicSystem, data: Iterable[np.ndarray]) -> np.ndarray | None:
         if self._kind in BASELINES:
             return None
-        return filled_start(system.uniform, self._coverage(system), data)
+        coverage = self._coverage(system)
+        start = filled_start(system.uniform, coverage, data)
+        even = at_even_depth(system, coverage)
+        return start if even is None else even.transform.apply(start)
+
+    def _from_nearest(self, system: HarmonicSystem) -> Preconditioner:
+        """M from that of the nearest system that is per degree but for its pixels' weights."""
+        even = at_even_depth(system, self._coverage(system))
+        nearest = self(system.uniform if even is None else even.system)
+        if even is not None:
+            operator = even.transform @ nearest.operator @ even.transform.T
+            nearest = replace(nearest, operator=operator, expected_lowest=min(nearest.expected_lowest, even.lowest))
+        return replace(
+            nearest,
+            expected_lowest=faintest_share(system) * nearest.expected_lowest,
+            vouched=nearest.vouched and not system.calls_users_code,
+            may_be_replaced=True,
+        )
 
     def _baseline(self, system: HarmonicSystem) -> Preconditioner:
         covariance = scaled_inverse(system.even_table)
@@ -72,9 +84,16 @@ class HarmonicPreconditioners:
         return Preconditioner(operator, lowest, may_be_replaced=False)
 
     def _coverage(self, system: HarmonicSystem) -> Coverage:
-        key = ("coverage", *(id(observation.maps) for observation in system.observations))
+        lmax = len(system.blocks)
+        key = (
+            "coverage",
+            *(o.geometry.whole_sky(lmax).pixels for o in system.observations),
+            *(id(observation.maps) for observation in system.observations),
+            # The sky above lmax counts as noise, and where it outweighs a band's own, it evens out the depth.
+            *(round(np.log2(1 + observation.unresolved_share)) for observation in system.observations),
+        )
         if key not in self._cache:
-            self._cache[key] = Coverage(system.observations, lowest_ell(system))
+            self._cache[key] = Coverage([on_whole_sky(o, lmax) for o in system.observations], lowest_ell(system))
         return self._cache[key]
 
 
@@ -88,5 +107,6 @@ def _is_modelled(system: HarmonicSystem) -> bool:
     response = system.blocks * np.sqrt(system.row_weights)[:, None]
     posterior = scaled_inverse(system.prior.blocks + response.mT @ response)
     modes = system.modes.multiplicity @ np.einsum("lrf,lrf->lr", response @ posterior, response)
-    pixels = [system.observations[band].geometry.pixels.whole_size for band, _ in system.rows]
+    grids = [system.observations[band].geometry for band, _ in system.rows]
+    pixels = [max(grid.pixels.whole_size, grid.sky_area / grid.pixel_area) for grid in grids]
     return bool((modes / pixels).max() <= MOST_MODES_PER_PIXEL)

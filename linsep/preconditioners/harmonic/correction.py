@@ -1,19 +1,20 @@
 """What M gains where some exposures are all hidden: Z Yᵀ (ν + W Y F Yᵀ W) Y Zᵀ, and a term for pure E."""
 
 from collections.abc import Iterator
-from dataclasses import replace
 
 import numpy as np
 
 from ...operators.base import BlockDiagonal, Operator
 from ...operators.harmonic import PerDegree
 from . import tuning
-from .channels import Channel, find_channels
+from .channels import decoupled, find_channels
 from .coverage import Coverage, Exposure, mean_depth
 from .grids import synthesis, weigh
+from .islands import find_islands, island_covariance
 from .pure_e import pure_covariance, split_off_pure_e
+from .region import Region
 from .uniform import UniformModel
-from .windows import Placed, place, windowed_covariance
+from .windows import Hidden, Placed, place, windowed_covariance
 
 
 class Correction:
@@ -38,18 +39,19 @@ class Correction:
         self._coverage = coverage
         self._is_main = is_main
         self._covariance = model.without(lost)
+        self._regions: dict[str, Region] = {}
         self._pure: list[Placed] = []
         least = tuning.WEIGHTED_SIGNAL if is_main else tuning.GAP_SIGNAL
         end = tuning.WEIGHTED_SIGNAL if is_main else tuning.WINDOWED_SIGNAL
         placed = []
         for stokes in ("I", "QU"):
-            if not (exposures := coverage.in_order(lost & coverage.of_kind(stokes))):
-                continue
+            exposures = coverage.in_order(lost & coverage.of_kind(stokes))
             channels = [c for c in find_channels(model, exposures, self._covariance) if c.signal.max() > least]
-            region = coverage.region(frozenset(exposures)) if masks and channels else None
-            placed += [place(channel, channel.reach(end), region, model.lowest_ell) for channel in channels]
-            if stokes == "QU" and region is not None:
-                self._covariance, self._pure = split_off_pure_e(model, exposures, self._covariance, region)
+            placed += [place(channel, channel.reach(end), model.lowest_ell) for channel in channels]
+            if masks and channels and (region := coverage.region(frozenset(exposures))):
+                self._regions[stokes] = region
+                if stokes == "QU":
+                    self._covariance, self._pure = split_off_pure_e(model, exposures, self._covariance)
         self._windowed = [item for item in placed if self._needs_windows(item)]
         self._plain = [item for item in placed if not self._needs_windows(item)]
         self.gain = self._gain(self._windowed + self._plain)
@@ -59,15 +61,12 @@ class Correction:
         if self._windowed or self._plain:
             yield self._in_fields(self._channel_covariance(), self.gain)
         for item in self._pure:
-            covariance = pure_covariance(item, self._model.lowest_ell, self._coverage.resample)
+            covariance = pure_covariance(item, self._regions["QU"], self._model.lowest_ell)
             yield self._in_fields(covariance, self._gain([item]))
 
-    def _shared(self, channel: Channel) -> Channel:
-        """The channel without its pure E."""
-        return channel.under(self._covariance)
-
     def _needs_windows(self, item: Placed) -> bool:
-        return item.region is not None and self._shared(item.channel).signal.max() > tuning.WINDOWED_SIGNAL
+        signal = item.channel.signal_under(self._covariance)
+        return item.channel.stokes in self._regions and signal.max() > tuning.WINDOWED_SIGNAL
 
     def _gain(self, items: list[Placed]) -> np.ndarray:
         model = self._model
@@ -91,32 +90,39 @@ class Correction:
         noise = [self._noise(item) for item in items]
         parts = []
         if self._windowed:
-            parts.append(self._windows() + weigh(grids[:count], stokes[:count], noise[:count]))
+            parts.append(self._hidden_covariance(weigh(grids[:count], stokes[:count], noise[:count])))
         if self._plain:
             parts.append(weigh(grids[count:], stokes[count:], noise[count:]))
         needed = [None if self._is_main else variance > 0 for variance in noise]
         transform = synthesis(grids, [item.lmax for item in items], stokes, needed)
         return transform.T @ BlockDiagonal(parts) @ transform
 
-    def _windows(self) -> Operator:
-        shared = [replace(item, channel=self._shared(item.channel)) for item in self._windowed]
-        loading = np.concatenate([item.channel.loading for item in shared], axis=2)
-        signal = loading.mT @ self._covariance @ loading
-        return windowed_covariance(shared, signal, self._model.lowest_ell, self._coverage.resample)
+    def _hidden_covariance(self, noise: Operator) -> Operator:
+        """ν, the windowed prior and the islands' blocks, on the maps of the channels that have windows."""
+        channels, signal = decoupled([item.channel for item in self._windowed], self._covariance)
+        hidden = [
+            Hidden(channel, item.grid, self._regions[channel.stokes])
+            for channel, item in zip(channels, self._windowed, strict=True)
+        ]
+        total = windowed_covariance(hidden, signal, self._model.lowest_ell) + noise
+        for index, (own, item) in enumerate(zip(hidden, self._windowed, strict=True)):
+            for islands in find_islands(own.channel, own.grid, own.region):
+                total = total + island_covariance(islands, own.channel, item.lmax, noise.domain, index)
+        return total
 
     def _noise(self, item: Placed) -> np.ndarray:
         """ν times the pixel area."""
-        channel, grid, region, resample = item.channel, item.grid, item.region, self._coverage.resample
-        depth = mean_depth(channel.exposures, channel.shares(self._model.multiplicity), grid, resample)
+        channel, grid = item.channel, item.grid
+        depth = mean_depth(channel.exposures, channel.shares(self._model.multiplicity), grid, self._coverage.resample)
         noise = self._is_main / depth
-        if region is not None:
+        if region := self._regions.get(channel.stokes):
             # What a hole adds spills onto the pixels around it, so it must be less where those are deep.
-            hidden = resample(region.clearance > 0, region.grid, grid)
-            coarse = grid.halved.halved
-            weight, seen = (resample(x, grid, coarse) + tuning.TYPICAL_PULL for x in (depth * (1 - hidden), 1 - hidden))
-            around = resample(1 / np.maximum(weight / seen, tuning.SHALLOWEST_SURROUNDINGS), coarse, grid)
             at_lmax = channel.signal[channel.signal > tuning.NO_SIGNAL][-1]
             white = tuning.WHITE * max(at_lmax, 1) ** 0.5
-            noise += hidden * (np.float32(self._is_main + white) * around - noise)
+            near = np.exp(
+                region.clearance(grid) * np.float32(-channel.reach(tuning.WINDOWED_SIGNAL) / tuning.WHITE_REACH)
+            )
+            inside = np.float32(self._is_main + white) * np.exp(-near * region.log_depth(grid))
+            noise += region.hidden(grid) * (inside - noise)
         noise *= grid.pixel_area
         return noise

@@ -1,6 +1,6 @@
 """Which bands see which pixels, and how deeply. Nothing here depends on the priors or on the scale of the noise."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 
@@ -9,8 +9,8 @@ import numpy as np
 from ...operators.geometry import Geometry
 from ...system import Observation
 from . import tuning
-from .clearance import clearance
 from .grids import Resampler, pixel_width
+from .region import Region
 
 
 class Exposure:
@@ -68,16 +68,13 @@ class Gap:
     width: float
 
 
-@dataclass(frozen=True)
-class Region:
-    """The pixels that some exposures all miss, as their `clearance`, which is zero elsewhere."""
-
-    grid: Geometry
-    clearance: np.ndarray
-
-
 class Coverage:
-    """The exposures of a set of bands. It keeps the regions that it has been asked for."""
+    """The exposures of a set of bands. It keeps the regions that it has been asked for.
+
+    Attributes:
+        grids: That of each band.
+        modulations: What modulation.py has made of the bands' depths.
+    """
 
     def __init__(self, observations: Sequence[Observation], lowest_ell: float) -> None:
         exposures = [
@@ -87,7 +84,9 @@ class Coverage:
             if stokes in observation.stokes
         ]
         self.exposures = [exposure for exposure in exposures if exposure.typical]
-        self._lowest_ell = lowest_ell
+        self.lowest_ell = lowest_ell
+        self.grids = [observation.geometry for observation in observations]
+        self.modulations: dict[Hashable, np.ndarray] = {}
         self._regions: dict[frozenset[Exposure], Region | None] = {}
         self.resample = Resampler()
 
@@ -129,7 +128,7 @@ class Coverage:
         for exposure in finest:
             depth += exposure.depth(filled=False)
         depth /= len(finest)
-        return Region(grid, clearance(grid, hidden, depth, self._lowest_ell))
+        return Region(grid, hidden, depth, self.lowest_ell, resample)
 
 
 def finest_grid(exposures: Iterable[Exposure]) -> Geometry:

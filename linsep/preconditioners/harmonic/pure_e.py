@@ -16,16 +16,17 @@ from ...operators.base import Diagonal, Operator
 from ...operators.harmonic import PerDegree
 from . import tuning
 from .channels import Channel
-from .coverage import Exposure, Region
-from .grids import Resampler, weigh
+from .coverage import Exposure
+from .grids import weigh
+from .region import Region
 from .uniform import UniformModel
-from .windows import Placed, place, windowed_covariance
+from .windows import Hidden, Placed, place, windowed_covariance
 
 ONLY_E = np.array([[1.0], [0.0]])
 
 
 def split_off_pure_e(
-    model: UniformModel, exposures: Sequence[Exposure], covariance: np.ndarray, region: Region
+    model: UniformModel, exposures: Sequence[Exposure], covariance: np.ndarray
 ) -> tuple[np.ndarray, list[Placed]]:
     """The fields' `covariance` without the excess of E over B, and a channel of E alone for each excess.
 
@@ -51,19 +52,19 @@ def split_off_pure_e(
         mix = response / np.where(norm > 0, norm, 1)[:, None]
         channel = Channel(exposures, model.ell, mix, sees_e.mT @ mix[:, :, None], (1 - shared) * variance * norm**2)
         lmax = min(tuning.PURE_E_HEADROOM * channel.reach(0), model.ell[norm > 0].max())
-        found.append(place(channel, int(lmax), region, model.lowest_ell))
+        found.append(place(channel, int(lmax), model.lowest_ell))
     return covariance, found
 
 
-def pure_covariance(item: Placed, lowest_ell: float, resample: Resampler) -> Operator:
+def pure_covariance(item: Placed, region: Region, lowest_ell: float) -> Operator:
     """The covariance of a channel of E alone, inside its region, on the channel's modes."""
-    grid, region, modes = item.grid, item.region, item.grid.modes(item.lmax)
-    assert region is not None
+    grid = item.grid
+    modes = grid.modes(item.lmax)
     as_e = PerDegree(np.tile(ONLY_E, (modes.degrees, 1, 1)), modes, grid.fields(item.lmax, "QU"))
-    hidden = resample(region.clearance > 0, region.grid, grid)
+    hidden = region.hidden(grid)
     inside, outside = (grid.synthesis(item.lmax, "QU", share > 0) @ as_e for share in (hidden, 1 - hidden))
     signal = tuning.PURE_E_SHARE * item.channel.signal[:, None, None] * (ONLY_E @ ONLY_E.T)
-    covariance = inside.T @ windowed_covariance([item], signal, lowest_ell, resample) @ inside
+    covariance = inside.T @ windowed_covariance([Hidden(item.channel, grid, region)], signal, lowest_ell) @ inside
     minus_twice_seen = (2 * (hidden - 1) * grid.quadrature()).astype(np.float32)
     reflection = outside.T @ weigh([grid], ["QU"], [minus_twice_seen]) @ outside + Diagonal(modes)
     for _ in range(tuning.REFLECTIONS):

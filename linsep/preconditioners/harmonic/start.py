@@ -8,24 +8,31 @@ from collections.abc import Iterable
 
 import numpy as np
 
+from ...operators.base import Operator
 from ...operators.geometry import Geometry
 from ...operators.harmonic import PerDegree
-from ...operators.templates import MarginalisedNoise
-from ...system import HarmonicSystem
-from .coverage import Coverage
+from ...operators.kernels import entrywise
+from ...operators.small_matrices import scaled_inverse
+from ...system import HarmonicSystem, Observation
+from .coverage import Coverage, Exposure
 from .grids import Resampler
-from .uniform import UniformModel
+from .uniform import typical_response
 
 
 def filled_start(system: HarmonicSystem, coverage: Coverage, data: Iterable[np.ndarray]) -> np.ndarray:
     """`data` holds one vector per band, and they are taken one at a time."""
-    pairs = zip((observation.noise for observation in system.observations), data, strict=True)
-    cleaned = (noise.remove(vector) if isinstance(noise, MarginalisedNoise) else vector for noise, vector in pairs)
+    cleaned = (o.noise.remove(vector) for o, vector in zip(system.observations, data, strict=True))
     b = back_project_filled(system, coverage, enumerate(cleaned))
     coverage.resample.release()
     if system.mean is not None:
         system.prior.operator.add_to(b, system.mean)
-    return system.restrict(PerDegree(UniformModel(system, coverage).posterior, system.space).apply(b))
+    return whole_sky_inverse(system, coverage).apply(b)
+
+
+def whole_sky_inverse(system: HarmonicSystem, coverage: Coverage) -> Operator:
+    """K⁻¹ if every band had its typical weight everywhere. It is zero on dead modes."""
+    response = typical_response(system, coverage)
+    return PerDegree(scaled_inverse(system.prior.blocks + response.mT @ response), system.space)
 
 
 def back_project_filled(
@@ -35,21 +42,34 @@ def back_project_filled(
     stacked = system.band_space.zeros()
     for band, vector in data:
         observation = system.observations[band]
-        grid, stokes = observation.geometry, observation.stokes
-        rows = vector.reshape(len(stokes), -1)
+        grid, lmax = observation.geometry, system.band_lmax[band]
+        rows = vector.reshape(len(observation.stokes), -1)
         maps = np.zeros(rows.shape, np.float32)
         for exposure in (exposure for exposure in coverage.exposures if exposure.band == band):
-            weight = exposure.typical * observation.mean_weight[exposure.rows].mean()
+            weights = exposure.typical * observation.mean_weight[exposure.rows].mean() * grid.quadrature()
             for row, filled in zip(rows[exposure.rows], maps[exposure.rows], strict=True):
-                np.multiply(row, weight, out=filled, where=~exposure.hidden if fill else True, casting="same_kind")
-                if fill and exposure.hides_any:
-                    np.copyto(
-                        filled, _surroundings(filled, ~exposure.hidden, grid, coverage.resample), where=exposure.hidden
-                    )
-        maps *= grid.quadrature()
-        transform = grid.synthesis(system.band_lmax[band], stokes)
-        stacked[system.band_space.slices[band]] = transform.apply_adjoint(maps.reshape(-1))
+                values = _filled(row, observation, exposure, coverage.resample) if fill else row
+                filled[:] = entrywise(np.multiply, np.float32, values, weights)
+        stacked[system.band_space.slices[band]] = observation.synthesis(lmax).apply_adjoint(maps.reshape(-1))
     return system.mixing.apply_adjoint(stacked)
+
+
+def _filled(values: np.ndarray, observation: Observation, exposure: Exposure, resample: Resampler) -> np.ndarray:
+    """One of the exposure's maps with the mean of the nearest data in its hidden pixels."""
+    if not exposure.hides_any:
+        return values
+    grid = observation.geometry
+    if exposure.grid is grid:
+        hidden = exposure.hidden
+        known = entrywise(np.where, np.float32, hidden, 0, values)
+        around = _surroundings(known, ~hidden, grid, resample)
+    else:  # a CAR or rotated band, whose exposure lies on another grid
+        hidden = ~observation.seen[exposure.rows].all(axis=0)
+        known = entrywise(np.where, np.float32, hidden, 0, values)
+        coarse = exposure.grid.halved
+        moved = (resample(x, grid, coarse) for x in (known, ~hidden))
+        around = coarse.values_at(_means(*moved, coarse, resample), grid)
+    return entrywise(np.where, np.float32, hidden, around, known)
 
 
 def _surroundings(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray | float:
@@ -58,6 +78,11 @@ def _surroundings(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample
     if coarse is grid:
         return grid.pixels.sum(values) / grid.pixels.sum(seen)
     values, seen = resample(values, grid, coarse), resample(seen, grid, coarse)
+    return resample(_means(values, seen, coarse, resample), coarse, grid)
+
+
+def _means(values: np.ndarray, seen: np.ndarray, grid: Geometry, resample: Resampler) -> np.ndarray:
+    """`values` over the share that is `seen`, or where that is zero, the mean of the surroundings."""
     mean = np.empty_like(values)
-    mean[:] = _surroundings(values, seen, coarse, resample)
-    return resample(np.divide(values, seen, out=mean, where=seen > 0), coarse, grid)
+    mean[:] = _surroundings(values, seen, grid, resample)
+    return np.divide(values, seen, out=mean, where=seen > 0)

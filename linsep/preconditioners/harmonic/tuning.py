@@ -21,13 +21,20 @@ ROUNDING = 1e-20  # Gram-Schmidt leaves this share of a response's power by roun
 WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serves them
 WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
 GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
+UNSHARED = 3.0  # windows leave out the variance that channels share, up to this factor in any direction,
+RESTORED = 0.5  # and hold this share of the rest. Bright foregrounds want less of it, and weak B modes more.
 SLIGHT_SHARE = 0.03  # a band below this share of the leading one is left out of a channel's depth, to save time
 SINGLE_PRECISION_SIGNAL = 1e13  # summed over modes; past it, single precision's rounding leaks into the data
 
 # The white term: the variance, in units of the noise, that a hidden pixel gains besides the windowed prior
-WHITE = 2.0  # it grows as the root of the signal at lmax, where that is above one
-SHALLOWEST_SURROUNDINGS = 1 / 3  # it follows the noise of the pixels around, down to this depth
-TYPICAL_PULL = 0.02  # the share of a coarse pixel that is taken to be observed at the typical depth
+WHITE = 3.5  # it grows as the root of the signal at lmax, where that is above one
+WHITE_REACH = 2.0  # it follows the depth of the data this far from the rim, in radians of phase at the channel's end
+
+# The depth of the data near a hidden pixel, which the windows and the white term follow
+DEEP = 6.0  # the rim is solved at the typical depth and at this one, and windows go as a power between them
+DEPTH_RANGE = (1 / 3, 30.0)
+EVEN = 1.3  # within this factor of the typical depth everywhere, one solution of the rim will do
+TYPICAL_PULL = 0.003  # the weight of the typical depth, which takes over far from all data
 
 # Grids
 RESOLVED = 2.1  # a grid transforms accurately up to this l times its pixel width: 2 nside for HEALPix
@@ -36,10 +43,14 @@ LARGEST_KEPT = 4_000_000  # pixels; the tables that resample a larger grid are f
 # Clearance. The first two make the kernel r⁻⁴; the others were fitted on ragged masks and uneven depths.
 NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this, in pixels, is the first;
 NEIGHBOURS = (0.3, 0.06)  # the rest of it comes from the pixels at edges and at corners.
-DEPTH_POWER_FAR = 0.35  # deeper data crowd more,
-DEPTH_POWER_NEAR = 0.5  # and most at close range
+WIDEST = 1.5  # the last Gaussian's σ times the lowest multipole
+GAUSSIAN_END = 4.5  # each is cut where l σ reaches this
+DEPTH_POWER_FAR = 0.1  # deeper data crowd more,
+DEPTH_POWER_NEAR = 0.2  # and most at close range
 FAINT_SHARE = 1.5  # faint data cap the clearance near the length
 DEPTH_POWER_FAINT = 2 / 3  # on which a field with C_l ∝ l⁻³ stands out of their noise
+LONE = 0.35  # a pixel counts as if at least this share of its surroundings were observed: ½ at a straight rim
+LONE_SCALE = 2.5  # the σ of those surroundings, in pixels
 SATURATION = 2.0  # how far sparse data are promoted between octaves
 RINGING = 1e-3  # a smoothed mask below this is the transform's ringing, which must not be promoted
 
@@ -59,7 +70,28 @@ TRIM = 0.8  # that may be cut to this share, if a coarser grid will then do
 SHIFT = 1.1  # a level's window is that of a wave this much shorter than its own
 LAST_LEVEL = 1.5  # levels end at this multiple of the lowest multipole,
 LEAST_LEVEL_LMAX = 8  # and none has a lower lmax than this multiple
+LEAST_WINDOW = 1e-6  # about the rounding of single precision
 SMALLEST_HOLE = 0.5  # pixels of clearance, below which the first window closes
+
+# Islands. Lengths are in radians of phase at the channel's last windowed multipole.
+ISLAND_SIGNAL = 1e3  # at a quarter of that multipole; for weaker channels the blocks save less than they cost
+ISLAND_SCALES = 1.1  # islands are looked for anew when that multipole has changed by this factor
+THIN_SCALE = 5.0  # the σ of a pixel's surroundings
+# For each size of block: the observed share of those surroundings below which an observed pixel needs one (it is ½ at
+# a straight rim), its radius, its most pixels, and the most blocks in a channel. A small one takes 2 ms and 0.25 MB.
+BLOCKS = ((0.06, 26.0, 700, 20), (0.27, 15.0, 256, 500))
+BLOCK_SPACING = 0.4  # radii between the centres of blocks
+LEAST_LOST = 0.9  # a pixel that has more than the rest of its weight left is in no block
+LEAST_EIGENVALUE = 1e-7  # of a block's precision, whose spline is good to a tenth of this
+
+# Correlated noise under an uneven depth
+MODULATED_SIGNAL = 3.0  # a noise field is divided by the depth where it is stronger than this
+MODULATED_END = 0.3  # and the product is kept as far as the field is this strong
+WIDER_NOISE = 4.0  # the factor on the prior of those modes, which centres the spectrum of MK on a tapered patch
+LEAST_FACTOR = 0.1  # shallower pixels are taken to have this ratio of the typical noise level to their own
+FILL_SCALE = 0.15  # the first σ that fills the mask, times the lowest multipole,
+FILL_STEP = 2**0.5  # the factor to the next,
+FINEST_FILL = 0.7  # and the last, in pixels
 
 # Pure E
 SHARED_E = 5.0  # the plain windows take as much of E as this times the variance of B and the noise

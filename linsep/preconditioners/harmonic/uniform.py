@@ -28,9 +28,7 @@ class UniformModel:
         self.ell = system.modes.ell
         self.multiplicity = system.modes.multiplicity
         self.lowest_ell = lowest_ell(system)
-        typical = {(exposure.band, exposure.stokes): exposure.typical for exposure in coverage.exposures}
-        shares = [typical.get((band, "I" if kind == "T" else "QU"), 0) for band, kind in system.rows]
-        self.response = system.blocks * np.sqrt(system.row_weights * shares)[:, None]
+        self.response = typical_response(system, coverage)
         self._precision = system.prior.blocks.copy()
         self.zero_modes = np.zeros_like(system.prior.live)
         variance = self._finite_variance()
@@ -73,7 +71,7 @@ class UniformModel:
     def _finite_variance(self) -> np.ndarray:
         """The prior's variance, with a stand-in where it is free or very wide. There the rim holds a field anyway."""
         prior = self.system.prior
-        variance = np.where(prior.held, np.einsum("lii->li", prior.covariance), 0)
+        variance = np.where(prior.held, prior.variance, 0)
         scale = self.ell + self.lowest_ell
         for own, held, free, response in zip(
             variance.T, prior.held.T, prior.free.T, self.response.transpose(2, 0, 1), strict=True
@@ -84,6 +82,13 @@ class UniformModel:
             elif free.any():
                 own[free] = tuning.FREE_SIGNAL / (response[free] ** 2).sum(axis=1).max()
         return variance
+
+
+def typical_response(system: HarmonicSystem, coverage: Coverage) -> np.ndarray:
+    """The table (degree, row, field) of mixing times beams, in units of each row's typical noise."""
+    typical = {(exposure.band, exposure.stokes): exposure.typical for exposure in coverage.exposures}
+    shares = [typical.get((band, "I" if kind == "T" else "QU"), 0) for band, kind in system.rows]
+    return system.blocks * np.sqrt(system.row_weights * shares)[:, None]
 
 
 def lowest_ell(system: HarmonicSystem) -> float:

@@ -18,118 +18,127 @@ from ...operators.harmonic import PerDegree
 from ...operators.spaces import ProductSpace
 from . import tuning
 from .channels import Channel
-from .clearance import look_up
-from .coverage import Region, finest_grid
-from .grids import Resampler, grid_for, pixel_width, synthesis, weigh
+from .coverage import finest_grid
+from .grids import grid_for, pixel_width, synthesis, weigh
+from .region import Region
 from .rim import RimModel
 
 
 @dataclass(frozen=True)
 class Placed:
-    """A channel up to `lmax`, on the `grid` that it needs, and the region that hides it, if any."""
+    """A channel up to `lmax`, on the `grid` that it needs."""
 
     channel: Channel
     lmax: int
     grid: Geometry
-    region: Region | None
 
 
-def place(channel: Channel, lmax: int, region: Region | None, lowest_ell: float) -> Placed:
+@dataclass(frozen=True)
+class Hidden:
+    """A channel on its `grid`, and the region that hides it."""
+
+    channel: Channel
+    grid: Geometry
+    region: Region
+
+
+def place(channel: Channel, lmax: int, lowest_ell: float) -> Placed:
     """Put a channel on the coarsest grid that resolves `lmax`."""
     finest = finest_grid(channel.exposures)
     lmax = min(max(lmax, int(2 * lowest_ell)), finest.lmax)
-    return Placed(channel, lmax, grid_for(finest, lmax), region)
+    return Placed(channel, lmax, grid_for(finest, lmax))
 
 
-def windowed_covariance(
-    items: Sequence[Placed], signal: np.ndarray, lowest_ell: float, resample: Resampler
-) -> Operator:
+def windowed_covariance(hidden: Sequence[Hidden], signal: np.ndarray, lowest_ell: float) -> Operator:
     """W Y F Yᵀ W on the maps of these channels, from the table `signal` of their covariance."""
-    return _Windows(items, signal, lowest_ell, resample).covariance
+    ends = [max(item.channel.reach(tuning.WINDOWED_SIGNAL), int(2 * lowest_ell)) for item in hidden]
+    levels = [tuning.TOP * max(ends)]
+    while levels[-1] > tuning.LAST_LEVEL * lowest_ell:
+        levels.append(levels[-1] / tuning.RATIO)
+    windows = [_ChannelWindows(item, lmax, levels, lowest_ell) for item, lmax in zip(hidden, ends, strict=True)]
+    grids = [item.grid for item in hidden]
+    stokes = [item.channel.stokes for item in hidden]
+    first = [own.first_window() for own in windows]
+    window = weigh(grids, stokes, first)
+    transform = synthesis(grids, ends, stokes, [values > 0 for values in first])
+    return window @ transform @ _nested(windows, levels, signal) @ transform.T @ window
 
 
-class _Windows:
-    def __init__(self, masked: Sequence[Placed], signal: np.ndarray, lowest_ell: float, resample: Resampler) -> None:
-        self._masked, self._resample = masked, resample
-        self.lmax = [max(m.channel.reach(tuning.WINDOWED_SIGNAL), int(2 * lowest_ell)) for m in masked]
-        self._levels = [tuning.TOP * max(self.lmax)]
-        while self._levels[-1] > tuning.LAST_LEVEL * lowest_ell:
-            self._levels.append(self._levels[-1] / tuning.RATIO)
+class _ChannelWindows:
+    """One channel's windows at the multipoles `levels`. Its first is at the level nearest to its own `lmax`."""
+
+    def __init__(self, hidden: Hidden, lmax: int, levels: list[float], lowest_ell: float) -> None:
+        self.hidden = hidden
+        self._lmax = lmax
+        self._levels = levels
         self._least_lmax = int(tuning.LEAST_LEVEL_LMAX * lowest_ell)
-        self._rims = [RimModel(m.channel, pixel_width(m.region.grid)) for m in masked]
-        self._first = [int(np.argmin(np.abs(np.log(np.divide(self._levels, tuning.TOP * lmax))))) for lmax in self.lmax]
-        self._clearances: dict[tuple[int, str], np.ndarray] = {}
-        grids = [m.grid for m in masked]
-        stokes = [m.channel.stokes for m in masked]
-        outer = [self._outer_window(index) for index in range(len(masked))]
-        window = weigh(grids, stokes, outer)
-        transform = synthesis(grids, self.lmax, stokes, [own > 0 for own in outer])
-        self.covariance = window @ transform @ self._nest(signal) @ transform.T @ window
-        self._clearances.clear()
+        self._rim = RimModel(hidden.channel, pixel_width(hidden.region.grid), hidden.region.is_even)
+        self._first = int(np.argmin(np.abs(np.log(np.divide(levels, tuning.TOP * lmax)))))
 
-    def _wavenumber(self, index: int, level: int) -> float:
-        return tuning.SHIFT * min(self._levels[level], tuning.TOP * self.lmax[index])
+    def lmax_at(self, level: int) -> int:
+        """Where the channel ends in this level."""
+        if level == 0:
+            return self._lmax
+        wanted = max(int(tuning.HEADROOM * self._levels[level]), self._least_lmax)
+        grid = grid_for(self.hidden.grid, tuning.TRIM * wanted)
+        return min(self._lmax, wanted, int(tuning.RESOLVED / pixel_width(grid)))
 
-    def _clearance(self, region: Region, grid: Geometry) -> np.ndarray:
-        key, finer = (id(region), grid.pixels.label), region.grid
-        if key not in self._clearances:
-            while finer.halved.pixel_area < grid.pixel_area and finer.halved is not finer:
-                finer = finer.halved
-            source = region.clearance if finer is region.grid else self._clearance(region, finer)
-            self._clearances[key] = self._resample(source, finer, grid)
-        return self._clearances[key]
+    def fields_at(self, level: int) -> ProductSpace:
+        return self.hidden.grid.fields(self.lmax_at(level), self.hidden.channel.stokes)
 
-    def _outer_window(self, index: int) -> np.ndarray:
-        masked, rim, wavenumber = self._masked[index], self._rims[index], self._wavenumber(index, self._first[index])
-        region, distances = masked.region, rim.distances(wavenumber)
-        window = look_up(self._clearance(region, masked.grid), distances, _rising(rim.fade(wavenumber, distances)))
-        # In a hole of a pixel or two, the field has less room than beside any straight rim.
-        room = np.minimum(region.clearance * (1 / (tuning.SMALLEST_HOLE * pixel_width(region.grid))), 1)
-        window *= self._resample(np.square(room, out=room), region.grid, masked.grid)
-        window *= masked.grid.quadrature()
+    def first_window(self) -> np.ndarray:
+        """W on the channel's own grid, times the quadrature weights."""
+        region, grid = self.hidden.region, self.hidden.grid
+        wavenumber = self._wavenumber(self._first)
+        cell = self._rim.cell(wavenumber)
+        window = region.window(grid, cell, _rising(self._rim.fade(wavenumber, cell)))
+        window *= region.room(grid)
+        window *= grid.quadrature()
         return window
 
-    def _ratio(self, index: int, level: int, lmax: int) -> Operator:
-        masked, rim = self._masked[index], self._rims[index]
-        grid, stokes = grid_for(masked.grid, lmax), masked.channel.stokes
-        if level <= self._first[index]:
-            return Diagonal(grid.fields(lmax, stokes))
-        distances = rim.distances(self._levels[level])
-        own, finer = (rim.fade(self._wavenumber(index, j), distances) for j in (level, level - 1))
-        ratio = _rising(np.minimum(own / (finer + 1e-6), 1))
-        window = look_up(self._clearance(masked.region, grid), distances, ratio)
+    def ratio(self, level: int) -> Operator:
+        """Yᵀ w Y for this level."""
+        if level <= self._first:
+            return Diagonal(self.fields_at(level))
+        stokes, lmax = self.hidden.channel.stokes, self.lmax_at(level)
+        grid = grid_for(self.hidden.grid, lmax)
+        cell = self._rim.cell(self._levels[level])
+        own, finer = (self._rim.fade(self._wavenumber(j), cell) for j in (level, level - 1))
+        window = self.hidden.region.window(grid, cell, _rising(np.minimum(own / (finer + tuning.LEAST_WINDOW), 1)))
         window *= grid.quadrature()
         transform = grid.synthesis(lmax, stokes)
-        return transform.T @ Diagonal(transform.target, np.tile(window, len(stokes))) @ transform
+        return transform.T @ weigh([grid], [stokes], [window]) @ transform
 
-    def _nest(self, signal: np.ndarray) -> Operator:
-        ell, masked = self._masked[0].channel.ell, self._masked
-        below = [np.ones(len(ell)), *(_below(ell, k * tuning.RATIO**0.5) for k in self._levels[1:]), np.zeros(len(ell))]
-        inner: Operator | None = None
-        for level, (upper, lower) in reversed(list(enumerate(pairwise(below)))):
-            end = max(int(tuning.HEADROOM * self._levels[level]), self._least_lmax)
-            grids = [grid_for(m.grid, tuning.TRIM * end) for m in masked]
-            limits = [end if level == 0 else min(end, int(tuning.RESOLVED / pixel_width(grid))) for grid in grids]
-            ends = [min(lmax, limit) for lmax, limit in zip(self.lmax, limits, strict=True)]
-            space = ProductSpace(m.grid.fields(n, m.channel.stokes) for m, n in zip(masked, ends, strict=True))
-            degrees = masked[0].grid.modes(max(ends)).degrees
-            total: Operator = PerDegree(signal[:degrees] * (upper - lower)[:degrees, None, None], space)
-            if inner is not None:
-                cut = PerDegree(np.ones(degrees), space, inner.domain)
-                total = total + cut.T @ inner @ cut
-            if level:
-                ratios = BlockDiagonal([self._ratio(index, level, lmax) for index, lmax in enumerate(ends)])
-                total = ratios @ total @ ratios
-            inner = total
-        assert inner is not None
-        return inner
+    def _wavenumber(self, level: int) -> float:
+        return tuning.SHIFT * min(self._levels[level], tuning.TOP * self._lmax)
 
 
-def _rising(values: np.ndarray) -> np.ndarray:
-    return np.minimum.accumulate(values[::-1])[::-1]
+def _nested(windows: Sequence[_ChannelWindows], levels: list[float], signal: np.ndarray) -> Operator:
+    """F, from the coarsest level up."""
+    ell = windows[0].hidden.channel.ell
+    below = [np.ones(len(ell)), *(_below(ell, k * tuning.RATIO**0.5) for k in levels[1:]), np.zeros(len(ell))]
+    inner: Operator | None = None
+    for level, (upper, lower) in reversed(list(enumerate(pairwise(below)))):
+        space = ProductSpace(own.fields_at(level) for own in windows)
+        degrees = np.searchsorted(ell, max(own.lmax_at(level) for own in windows), "right")
+        total: Operator = PerDegree(signal[:degrees] * (upper - lower)[:degrees, None, None], space)
+        if inner is not None:
+            cut = PerDegree(np.ones(degrees), space, inner.domain)
+            total = total + cut.T @ inner @ cut
+        if level:
+            ratios = BlockDiagonal([own.ratio(level) for own in windows])
+            total = ratios @ total @ ratios
+        inner = total
+    assert inner is not None
+    return inner
+
+
+def _rising(rows: np.ndarray) -> np.ndarray:
+    """The largest profiles under these that never fall."""
+    return np.minimum.accumulate(rows[:, ::-1], axis=1)[:, ::-1]
 
 
 def _below(ell: np.ndarray, border: float) -> np.ndarray:
     """A smooth step from one to zero around the multipole `border`."""
-    position = np.log(np.maximum(ell / border, 1e-9)) / np.log(tuning.BLEND)
-    return 0.5 - 0.5 * np.sin(np.pi / 2 * np.clip(position, -1, 1))
+    position = np.log(np.clip(ell / border, 1 / tuning.BLEND, tuning.BLEND)) / np.log(tuning.BLEND)
+    return 0.5 - 0.5 * np.sin(np.pi / 2 * position)

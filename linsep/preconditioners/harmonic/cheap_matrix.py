@@ -10,10 +10,10 @@ STRONGEST_MEAN_SIGNAL = 1e6  # past this, single precision's rounding of the fie
 FEWEST_PIXELS = 40_000  # smaller transforms are hardly faster in single precision
 
 
-def sketch(system: HarmonicSystem) -> Operator | None:
+def cheap_matrix(system: HarmonicSystem) -> Operator | None:
     """None where it would not pay, or would not be close enough to K."""
     signal = system.signal_to_noise
     mean = system.modes.multiplicity @ signal.sum(axis=1) / system.space.whole_size
-    if system.geometry.pixels.whole_size < FEWEST_PIXELS or not mean < STRONGEST_MEAN_SIGNAL:
+    if system.calls_users_code or system.geometry.pixels.whole_size < FEWEST_PIXELS or not mean < STRONGEST_MEAN_SIGNAL:
         return None
     return system.cut_to(signal > FAINTEST_SIGNAL, np.float32).matrix
