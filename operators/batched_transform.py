@@ -19,7 +19,7 @@ from .legendre import BLOCK, TILE, Recurrence, Terms, convert_terms, legendre_su
 from .recycling import recycled
 from .ring_fourier import Pixels, fourier_group, room_needed
 from .rings import Rings
-from .threads import side_by_side, thread_count
+from .threads import over_ranges, side_by_side, thread_count
 
 SLAB = 256  # ring pairs per rank, unless the threads need more
 GROUPS_PER_THREAD = 2
@@ -61,7 +61,7 @@ class _Batch:
         self._term_edges = np.append(0, np.cumsum(counts.sum(axis=1)))
         values = recycled((self._term_edges[-1], 4))
         if adjoint:
-            values[:] = 0
+            over_ranges(lambda start, stop: values[start:stop].fill(0), len(values), work=values.size)
         self._terms = Terms(values, np.cumsum(counts).reshape(counts.shape) - counts, lmax, block_tops)
         addresses = np.array([channel.map.ctypes.data for channel in channels], np.intp)
         self._pixels = Pixels(addresses, starts, tops, reach, np.array([channel.is_spin2 for channel in channels]))

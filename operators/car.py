@@ -28,11 +28,9 @@ class Car(Sphere):
         self.layout = layout
         self.height = np.radians(abs(layout.latitude_step))
         self.width = np.radians(abs(layout.longitude_step))
-        self._turned = (
-            ...,
-            *(slice(None, None, int(step)) for step in np.sign([-layout.latitude_step, layout.circle])),
-        )
-        theta = np.radians(90 - layout.latitudes[self._turned[1]])
+        self._southward = slice(None, None, -1 if layout.latitude_step > 0 else 1)
+        self._eastward = slice(None, None, 1 if layout.circle > 0 else -1)
+        theta = np.radians(90 - layout.latitudes[self._southward])
         west = layout.first_longitude + min(0, (columns - 1) * layout.longitude_step)
         widest = max(self.height, self.width * np.sin(theta).max())
         super().__init__(
@@ -98,8 +96,10 @@ class Car(Sphere):
         return self, shape[:-2]
 
     def to_vector(self, maps: np.ndarray) -> np.ndarray:
-        rows = maps[self._turned] if self.ranks.size == 1 else maps[self._turned][..., self.rings, :]
+        turned = maps[..., self._southward, self._eastward]
+        rows = turned if self.ranks.size == 1 else turned[..., self.rings, :]
         return rows.reshape(*maps.shape[:-2], self.pixels.size)
 
     def to_map(self, x: np.ndarray, root: int | None = None) -> np.ndarray:
-        return np.ascontiguousarray(self.pixels.gather(x, root).reshape(-1, self.shape[1])[self._turned])
+        image = self.pixels.gather(x, root).reshape(-1, self.shape[1])
+        return np.ascontiguousarray(image[self._southward, self._eastward])

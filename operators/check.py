@@ -34,7 +34,8 @@ def check_operator(
     """
     name = name or repr(operator)
     if not isinstance(operator, Operator):
-        if len(shape := getattr(operator, "shape", ())) != 2:
+        shape: tuple[int, ...] = getattr(operator, "shape", ())
+        if len(shape) != 2:
             raise InputError(f"{name} is neither an operator nor a matrix")
         operator = FromMatrix(operator, Space("columns", shape[1]), Space("rows", shape[0]))
     domain = operator.domain

@@ -1,6 +1,7 @@
 """The geometry of each band, and of the maps that users ask for. This is the one place that knows the kinds of grid."""
 
 import logging
+import math
 from collections.abc import Sequence
 from typing import Any
 
@@ -27,7 +28,7 @@ def geometries(bands: Sequence[Band], ranks: Ranks, padding: int) -> list[Geomet
     _check_alike(bands)
     first = bands[0]
     if first.pixel_size is not None:
-        padded = np.prod(np.add(first.shape, 2.0 * padding))
+        padded = math.prod(side + 2.0 * padding for side in first.shape)
         require_memory(padded * (64 + 40 * len(bands)), f"a patch with a margin of {padding} pixels", "lower `padding`")
         return [Patch(first.shape, first.pixel_size, padding)] * len(bands)
     sky = sky_coordinates(bands)
