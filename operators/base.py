@@ -342,7 +342,7 @@ class BlockDiagonal(Joint):
         results = []
         for operator in operators:
             count = len(operator._in_step)
-            results.append(parts[0] if count == 1 else np.concatenate(parts[:count], dtype=np.float32))
+            results.append(parts[0] if count == 1 else operator._joined(parts[:count]))
             del parts[:count]
         return results
 
@@ -353,6 +353,12 @@ class BlockDiagonal(Joint):
 
     def transposed(self) -> Operator:
         return BlockDiagonal([block.T for block in self.blocks], concurrent=self._concurrent)
+
+    def _joined(self, parts: Sequence[np.ndarray]) -> np.ndarray:
+        out = np.empty_like(parts[0], np.float32, shape=self.target.size)
+        for view, part in zip(self.target.split(out), parts, strict=True):
+            kernels.multiply(part, 1.0, view)
+        return out
 
     def _in_turn(self, x: np.ndarray, out: Any = None) -> np.ndarray:
         if len(self.blocks) == 1:

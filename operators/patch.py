@@ -1,6 +1,7 @@
 """A flat rectangle of square pixels, whose harmonic transform is the DCT-II."""
 
 from functools import cached_property, partial
+from typing import Literal
 
 import numpy as np
 import scipy.fft
@@ -124,14 +125,17 @@ class Patch(Geometry):
     def alm_reach(self, alm: np.ndarray) -> float:
         return np.inf
 
-    def to_vector(self, maps: np.ndarray, mode: str = "constant") -> np.ndarray:
-        """The margin is zero, or follows another `mode` of `numpy.pad`."""
-        if self.grid != self.shape:
-            maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + self._margins, mode)  # type: ignore[call-overload]
-        return maps.reshape(*maps.shape[:-2], -1)
+    def to_vector(self, maps: np.ndarray) -> np.ndarray:
+        """The margin is zero."""
+        return self._padded(maps, "constant")
 
     def extend(self, maps: np.ndarray) -> np.ndarray:
-        return self.to_vector(maps, "symmetric")
+        return self._padded(maps, "symmetric")
+
+    def _padded(self, maps: np.ndarray, mode: Literal["constant", "symmetric"]) -> np.ndarray:
+        if self.grid != self.shape:
+            maps = np.pad(maps, [(0, 0)] * (maps.ndim - 2) + self._margins, mode)
+        return maps.reshape(*maps.shape[:-2], -1)
 
     def to_map(self, x: np.ndarray, root: int | None = None) -> np.ndarray:
         return np.ascontiguousarray(x.reshape(self.grid)[self.inside])

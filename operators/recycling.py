@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 
 ALIGNMENT = 64  # bytes; a SIMD register that straddles two cache lines loads at half the speed
-SMALLEST_KEPT = 1 << 22  # bytes; the allocator keeps smaller blocks by itself
+SMALLEST_KEPT = 1 << 19  # bytes; the allocator keeps smaller blocks by itself
 MOST_KEPT = 1 << 28  # bytes of idle memory. It serves nside 512; on larger grids the pages are a smaller share.
+MOST_BLOCKS = 48  # so that the search for one stays short
 
 _idle: dict[int, np.ndarray] = {}  # by id, oldest first. Each change is one step of the interpreter, so needs no lock.
 
@@ -44,11 +45,10 @@ class _Lease:
         self._block = block
         self._idle = _idle  # the module's own names may be gone when the interpreter ends
 
-    def __del__(self, most: int = MOST_KEPT) -> None:
+    def __del__(self, most_bytes: int = MOST_KEPT, most_blocks: int = MOST_BLOCKS) -> None:
         self._idle[id(self._block)] = self._block
-        blocks = self._idle.copy()
-        excess = sum(block.size for block in blocks.values()) - most
-        for key, block in blocks.items():
-            if excess > 0:
+        kept = 0
+        for age, (key, block) in enumerate(reversed(self._idle.copy().items())):
+            kept += block.size
+            if kept > most_bytes or age >= most_blocks:
                 self._idle.pop(key, None)
-                excess -= block.size
