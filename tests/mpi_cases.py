@@ -81,7 +81,21 @@ def pixels():
     return bands, [replace(c, prior=ls.LaplacianPrior(1e-3), lmax=None) for c in sky.components]
 
 
-SKIES = {sky.__name__: sky for sky in (intensity, polarisation, extras, varying, tiny, patch, pixels)}
+def real_noise():
+    """Shared 1/f noise of uneven depth, smoothed noise, a prior on offsets, and a sky that goes on past lmax."""
+    sky = planck_like(8, "ground")
+    knee = ls.Knee(8, -2.5, shared="air", correlation=0.8)
+    noise = [
+        {"noise_spectrum": knee},
+        {"noise_spectrum": knee, "offsets": True, "offset_rms": 5.0},
+        {"noise_spectrum": ls.Smoothed(900.0)},
+        {},
+    ]
+    cmb, dust = sky.components
+    return [replace(b, **changes) for b, changes in zip(sky.bands, noise, strict=True)], [cmb, replace(dust, lmax=10)]
+
+
+SKIES = {sky.__name__: sky for sky in (intensity, polarisation, extras, varying, tiny, patch, pixels, real_noise)}
 
 
 def solves(comm, folder):

@@ -30,6 +30,7 @@ def test_links(page):
 RUNNABLE = [
     "solving",
     "pipelines",
+    "noise",
     "templates",
     "polarisation",
     "operators",

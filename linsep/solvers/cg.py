@@ -1,6 +1,6 @@
 """Preconditioned conjugate gradients that stop on the error itself, in the norm of the matrix."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -152,15 +152,6 @@ class ConjugateGradient:
         if self._probe is not None and self._probed_lowest is None:
             yield None
         return self._probed_lowest
-
-    def iterate(self, x: np.ndarray, r: np.ndarray) -> Iterator[Recurrence]:
-        """Yield the state at the start and after each step, with no stop rule. `x` and its residual `r` are updated."""
-        run = Recurrence(self.preconditioner, x, r)
-        run_alone(run.turn())
-        yield run
-        while run.energy > 0:
-            run_alone(run.step(self.matrix))
-            yield run
 
     def residual(self, rhs: np.ndarray, x: np.ndarray) -> Task[np.ndarray]:
         r = yield self.matrix, x
