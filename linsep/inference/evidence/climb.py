@@ -12,11 +12,13 @@ from .family import Family, Point
 from .fisher import Measurement, Trust, probe_covariance
 from .local_model import LocalModel, Regions
 from .score import Score
-from .scoring import covariance
+from .scoring import Secants, covariance
 from .solves import Probe, Solves
 
 NEAR = 10.0  # standard errors from the maximum, within which all the probes are used
-STEPS_BY_MODEL = 2  # further off, a refuted model steers for this many steps before the probes are asked
+STEPS_BY_MODEL = 2  # further off, the model steers narrow bins for this many steps before the probes are asked
+STEERING_PROBES = 2  # that measure the Fisher matrix, until the last step needs it for the errors
+SOLVE_TOLERANCE = 0.4  # the share of the fit's tolerance that its solves may take
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length,
 NEXT_SOLVE_SHARE = 0.01  # and by this share of the length of the step before
 FASTEST_CONTRACTION = 0.15  # no step is trusted to leave less than this share of the distance
@@ -60,10 +62,28 @@ class Position:
     was_cut_short: bool
 
 
+@dataclass(frozen=True)
+class _Gradient:
+    """The gradient at a point, and what is known of its curvature and its noise.
+
+    Attributes:
+        estimates: (probe, parameter): each probe's estimate of the mean of the statistics.
+        shares: The variance of one probe over the statistical one, for each parameter.
+    """
+
+    value: np.ndarray
+    estimates: np.ndarray
+    shares: np.ndarray
+    modelled: np.ndarray
+    fisher: np.ndarray
+    trust: Trust
+
+
 class Climb:
-    """Args:
-    scorer: Makes the statistics of a point.
-    probes: Their number, or None to choose it.
+    """Takes steps with the statistics that `scorer` makes of each point. With `probes` None it chooses their number.
+
+    Attributes:
+        point: That of the latest step's solves.
     """
 
     def __init__(
@@ -74,103 +94,121 @@ class Climb:
         self._solves = solves
         self._tol = tol
         self._fixed_count = probes
-        is_cheap = family.given.system.space.whole_size <= CHEAP
-        self._rule = PROBE_RULE_IF_CHEAP if is_cheap else PROBE_RULE
-        self._measures_rough = is_cheap
+        self._is_cheap = family.given.system.space.whole_size <= CHEAP
         self._count = 1
         self._measurement: Measurement | None = None
         self._is_controlled = np.ones(len(family.parameters), bool)
-        self._step = 0
+        self._lengths = [np.inf]
 
     def steps(self, point: Point) -> Iterator[Position]:
-        """Climb from a `point` until converged. `self.point` is that of the latest step's solves."""
+        """Climb from a `point` until converged."""
         self._scoring = self._family.scoring(point.values)
+        self._secants = Secants(self._scoring.is_variance)
         regions = Regions.of(point.basis)
-        before = np.inf
         while True:
             self.point = point
-            self._step += 1
-            position, before = self._take_step(point, regions, before)
+            position = self._take_step(self._scorer(point), LocalModel(point.directions, regions))
             yield position
             if position.converged:
                 return
             point = self._family.point(position.values, point.posterior)
 
-    def _take_step(self, point: Point, regions: Regions, before: float) -> tuple[Position, float]:
-        """The position after one step, and the length of that step, given the length of the one `before`."""
+    def _take_step(self, score: Score, model: LocalModel) -> Position:
         solves = self._solves
         scoring = self._scoring
-        directions = point.directions
-        score = self._scorer(point)
-        model = LocalModel(directions, regions)
-        solves.move_to(point, score, model)
-        precision = max(self._tol / 3, NEXT_SOLVE_SHARE * before)
-        watch = _step_watch(model, covariance(scoring.regularised(self._fisher(score, model)[1])), precision)
+        solves.move_to(self.point, score, model)
+        precision = max(SOLVE_TOLERANCE * self._tol, NEXT_SOLVE_SHARE * self._lengths[-1])
+        rough = self._modelled(score, model)
+        rough = rough if self._measurement is None else self._measurement.completed_by(rough)
+        watch = _step_watch(model, covariance(scoring.regularised(rough)), precision)
         probes, data = solves.run(range(self._count), watch, with_data=True)
-        is_modelled = score.is_modelled and not score.moves_mean
-        while True:
-            trust = Trust.of(self._family, model, probes, is_modelled)
-            self._is_controlled &= ~trust.overshoots
-            estimates = np.array([self._estimate(point, probe) for probe in probes])
-            modelled, fisher = self._fisher(score, model)
-            # Groups of ranks may round differently, and must all take the same step.
-            shares = np.where(self._is_controlled & score.is_modelled, model.uncontrolled_share + LEAST_UNCONTROLLED, 1)
-            gradient = (directions.along(data) - estimates.mean(axis=0)) / 2
-            gradient, fisher, trust, shares = point.posterior.agreed((gradient, fisher, trust, shares.clip(0, 1)))
-            change, length = scoring.propose(gradient, fisher)
-            distance = _distance_left(length, before, change)
-            converged = distance <= self._tol and min(precision, 1) <= self._tol and not solves.was_cut_short
+        assert data is not None
+        is_precise = min(precision, 1) <= self._tol and not solves.was_cut_short
+        while True:  # until the step rests on enough probes, and on a Fisher matrix that can be trusted
+            gradient = self._gradient(score, model, data, probes)
+            sampling = len(probes), self._is_controlled.sum()
+            curvature = self._secants.curvature(gradient.fisher, scoring.values, gradient.value, sampling)
+            change, length = scoring.propose(gradient.value, curvature)
+            distance = _distance_left(length, self._lengths[-1], change)
+            converged = is_precise and distance <= self._tol
             is_near = length < max(NEAR, self._tol)
-            doubted = trust.refuted | (trust.rough & (converged and self._measures_rough))
-            is_due = doubted.any() and (is_near or self._step > STEPS_BY_MODEL or not is_modelled)
+            doubted = self._doubted(gradient, is_near, converged)
             if is_near:
-                self._count = self._enough(shares.max(), trust.probes_for(doubted) if is_due else 1)
+                self._count = self._enough(gradient, doubted)
             if len(probes) < self._count:
                 probes += solves.run(range(len(probes), self._count), watch, with_data=False)[0]
-            elif not (is_due and self._measure(doubted, modelled, trust, converged)):
+            elif not self._measure(doubted, gradient, converged):
                 break
-        inverse = covariance(scoring.regularised(fisher))
+        self._lengths.append(length)
+        self._secants.remember(scoring.values, gradient.value, sampling)
+        inverse = covariance(scoring.regularised(gradient.fisher))
         scoring.take(np.clip(change, -LAST_STEP, LAST_STEP) if converged else change, np.sqrt(np.diag(inverse)))
-        total = inverse + inverse @ probe_covariance(fisher, shares, estimates) @ inverse / len(probes)
+        of_probes = probe_covariance(gradient.fisher, gradient.shares, gradient.estimates) / len(probes)
         mean = np.mean([probe.statistics - self._is_controlled.all() * probe.control for probe in probes], axis=0)
-        misfit = (data - mean)[:, directions.priors], point.basis.ell
-        found = Position(scoring.values, distance, total, fisher, *misfit, len(probes), converged, solves.was_cut_short)
-        return point.posterior.agreed(found), length
+        position = Position(
+            values=scoring.values,
+            distance=distance,
+            covariance=inverse + inverse @ of_probes @ inverse,
+            fisher=gradient.fisher,
+            misfit=(data - mean)[:, model.directions.priors],
+            misfit_ell=model.basis.ell,
+            probes=len(probes),
+            converged=converged,
+            was_cut_short=solves.was_cut_short,
+        )
+        return score.posterior.agreed(position)
 
-    def _estimate(self, point: Point, probe: Probe) -> np.ndarray:
-        """One probe's estimate of the mean of each parameter's statistic."""
-        along = point.directions.along
-        return along(probe.statistics) - self._is_controlled * along(probe.control)
+    def _modelled(self, score: Score, model: LocalModel) -> np.ndarray:
+        """The model's Fisher matrix."""
+        return model.fisher(score.moving_mean.products(score.directions, self._solves.fixed_sky()))
 
-    def _fisher(self, score: Score, model: LocalModel) -> tuple[np.ndarray, np.ndarray]:
-        """The model's Fisher matrix, and the best that is known."""
-        modelled = model.fisher(score.moving_mean.products(score.directions, self._solves.fixed_sky()))
-        known = self._measurement
-        if known is None or not known.serves(known.which, self._scoring.values, 0):
-            return modelled, modelled
-        return modelled, known.completed_by(modelled)
+    def _gradient(self, score: Score, model: LocalModel, data: np.ndarray, probes: list[Probe]) -> _Gradient:
+        """It is the first group's, for groups of ranks may round differently and must all take the same step."""
+        along = model.directions.along
+        agreed = score.posterior.agreed
+        trust = agreed(Trust.of(self._family, model, probes, score.is_modelled and not score.moves_mean))
+        self._is_controlled &= ~trust.overshoots
+        estimates = np.array([along(p.statistics) - self._is_controlled * along(p.control) for p in probes])
+        is_known = self._is_controlled & ~trust.is_off & score.is_modelled
+        shares = np.where(is_known, np.minimum(model.uncontrolled_share + LEAST_UNCONTROLLED, 1), 1)
+        fisher = modelled = self._modelled(score, model)
+        if self._measurement is not None and self._measurement.holds_at(self._scoring.values):
+            fisher = self._measurement.completed_by(modelled)
+        value = (along(data) - estimates.mean(axis=0)) / 2
+        return agreed(_Gradient(value, estimates, shares, modelled, fisher, trust))
 
-    def _measure(self, which: np.ndarray, modelled: np.ndarray, trust: Trust, is_last: bool) -> bool:
+    def _doubted(self, gradient: _Gradient, is_near: bool, is_last: bool) -> np.ndarray:
+        """The parameters whose information must be measured for this step."""
+        trust = gradient.trust
+        doubted = trust.refuted.copy()
+        if is_near or len(self._lengths) > STEPS_BY_MODEL:
+            doubted |= trust.narrow
+        if is_last and self._is_cheap:
+            doubted |= trust.rough
+        return doubted & (np.diag(gradient.modelled) > 1e-100)
+
+    def _measure(self, which: np.ndarray, gradient: _Gradient, is_last: bool) -> bool:
         """Measure some parameters' information unless that has been done nearby, and say whether it was needed."""
-        values = self._scoring.values
-        which = which & (np.diag(modelled) > 1e-100)
         if not which.any():
             return False
-        count = min(self._count, trust.probes_for(which), self._count if is_last else 2)
-        if self._measurement is not None and self._measurement.serves(which, values, count):
+        values = self._scoring.values
+        count = min(gradient.trust.probes_for(which), self._count, self._count if is_last else STEERING_PROBES)
+        known = self._measurement
+        if known is not None and known.holds_at(values) and known.covers(which, count):
             return False
-        measurement = Measurement.make(self._solves, which, self._scoring.regularised(modelled), values, count)
-        self._measurement = self._family.given.agreed(
-            measurement.blended(modelled, trust.weight_of_model(which, count))
-        )
+        measurement = Measurement.make(self._solves, which, self._scoring.regularised(gradient.modelled), values, count)
+        measurement = measurement.blended(gradient.modelled, gradient.trust.weight_of_model(which, count))
+        self._measurement = self._family.given.agreed(measurement)
         return True
 
-    def _enough(self, share: float, to_measure: int) -> int:
-        """The number of probes, if one adds this `share` to a variance, and the Fisher matrix needs `to_measure`."""
+    def _enough(self, gradient: _Gradient, doubted: np.ndarray) -> int:
+        """The number of probes for a step near the maximum."""
         if self._fixed_count is not None:
             return self._fixed_count
-        needed = max(np.ceil(share / self._rule.share - 0.1), to_measure, self._count)
-        return int(np.clip(needed, self._rule.fewest, self._rule.most))
+        rule = PROBE_RULE_IF_CHEAP if self._is_cheap else PROBE_RULE
+        to_measure = gradient.trust.probes_for(doubted) if doubted.any() else 1
+        needed = max(np.ceil(gradient.shares.max() / rule.share - 0.1), to_measure, self._count)
+        return int(np.clip(needed, rule.fewest, rule.most))
 
 
 def _distance_left(length: float, before: float, change: np.ndarray) -> float:

@@ -8,7 +8,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from ...posterior import Posterior
+from ...system import Observation
 from ...system.assembly import assemble
+from ...system.harmonic.reach import with_default_lmax
 from .basis import Basis, basis_of
 from .directions import Directions
 from .parameters import ColumnChange, FreeParameter, Mixing, Model, Spectral
@@ -77,6 +79,22 @@ class Family:
                 parameter.apply(model, value)
         return model
 
+    def with_lmax_for(self, values: np.ndarray) -> Family:
+        """The family whose default lmax are those that suit the model at `values`. Bins of l keep their room."""
+        if self.given.layout.pixels:
+            return self
+        model = self.model(values)
+        origin = self.origin.copy()
+        binned = {p.owner for p in self.parameters if isinstance(p, Spectral) and p.form == "bin"}
+        for component in with_default_lmax(self._observations(model), list(model.components.values())):
+            first = origin.components[component.name]
+            if component.name not in binned and component.lmax != first.lmax:
+                origin.components[component.name] = replace(first, lmax=component.lmax)
+        return replace(self, origin=origin)
+
+    def _observations(self, model: Model) -> list[Observation]:
+        return [o.with_band(**changes) for o, changes in zip(self.given.observations, model.changes, strict=True)]
+
     def point(self, values: np.ndarray, near: Posterior | None = None) -> Point:
         """The preconditioner of a posterior that is `near` is kept if it will serve."""
         model = self.model(values)
@@ -89,8 +107,7 @@ class Family:
         components = list(model.components.values())
         if not any(model.changes) and all(a is b for a, b in zip(components, given.components, strict=True)):
             return given
-        observations = [o.with_band(**changes) for o, changes in zip(given.observations, model.changes, strict=True)]
         terms = [term.given for term in given.system.terms]
-        system = assemble(given.layout, observations, components, terms, checked=near.system)
+        system = assemble(given.layout, self._observations(model), components, terms, checked=near.system)
         keep_within = -np.inf if self.is_mixing.any() else REBUILD_AFTER  # a drift in A is not measured
         return replace(near.with_system(system, keep_within), components=components)

@@ -11,13 +11,14 @@ from ...operators.small_matrices import scaled_inverse
 from .family import Family
 from .local_model import LocalModel
 from .parameters import Spectral
-from .scoring import RIDGE
+from .scoring import RIDGE, covariance
 from .solves import Probe, Solves
 
 # A row of the Fisher matrix of all the variances adds up to half the mean of that row's statistic, which the probes
 # measure anyway. The model is refuted if the logarithm of that mean is off by this much,
 MODEL_TOLERANCE = 0.2
-CHANCE = 3.0  # plus this many standard deviations.
+CHANCE = 3.0  # plus this many standard deviations,
+SHIFT_TOLERANCE = 0.5  # or if the difference would move a variance by this share, plus twice as many.
 # A mask couples multipoles that are about 1/√(observed steradians) apart. Bins this many times as wide lose under 6%.
 WIDE_BIN = 45.0
 FEW_MODES = 500  # so few feel the shape of the mask, which the model does not know
@@ -41,13 +42,17 @@ class Trust:
     """What the probes say of the model, with one flag or number for each parameter.
 
     Attributes:
+        is_off: The probes' mean is not the model's.
         refuted: The climb cannot steer by the model's information.
-        rough: It can, but the errors would be too rough.
+        narrow: It can from afar, but the mask couples this bin of l to its neighbours.
+        rough: It can, but few modes inform this parameter, so that its error would be rough.
         overshoots: The model's control would add more scatter than it takes away.
         modes: About how many modes inform it.
     """
 
+    is_off: np.ndarray
     refuted: np.ndarray
+    narrow: np.ndarray
     rough: np.ndarray
     overshoots: np.ndarray
     modes: np.ndarray
@@ -62,12 +67,22 @@ class Trust:
         modes = np.where(is_seen, expected**2 / (2 * information), np.inf).clip(1)
         found = np.mean([directions.along(probe.statistics) for probe in probes], axis=0)
         miss = np.log(np.divide(found, expected, out=np.ones(len(found)), where=is_seen).clip(1e-30))
-        is_off = np.abs(miss) > MODEL_TOLERANCE + CHANCE * np.sqrt(2 / (modes * len(probes)))
+        allowed = MODEL_TOLERANCE + CHANCE * np.sqrt(2 / (modes * len(probes)))
+        is_off = np.abs(miss) > allowed
         controlled = np.array([directions.along(probe.statistics - probe.control) for probe in probes])
+        # Where parameters trade against each other, a small error in the model can be a large one in their difference.
+        inverse = covariance(family.scoring(family.zero).regularised(model.fisher()))
+        shift = inverse @ (controlled.mean(axis=0) - expected) / 2
+        is_off |= is_seen & (np.abs(shift) > SHIFT_TOLERANCE + 2 * CHANCE * np.sqrt(np.diag(inverse)))
         is_exact = len(model.area) == 1 and (np.abs(controlled - expected) < 2 * EXACT_WITHIN * information**0.5).all()
-        refuted = _with_shapes(family, is_off) | (not is_modelled) | (_narrow_bins(family, model) & (not is_exact))
-        rough = _with_shapes(family, modes < FEW_MODES) & (not is_exact)
-        return cls(refuted, rough, _with_shapes(family, is_off & (miss < 0)), modes)
+        return cls(
+            is_off=_with_shapes(family, is_off),
+            refuted=_with_shapes(family, is_off) | (not is_modelled),
+            narrow=_narrow_bins(family, model) & (not is_exact),
+            rough=_with_shapes(family, modes < FEW_MODES) & (not is_exact),
+            overshoots=_with_shapes(family, miss < -allowed),
+            modes=modes,
+        )
 
     def probes_for(self, which: np.ndarray) -> int:
         """How many it takes to measure the information of some parameters."""
@@ -75,7 +90,7 @@ class Trust:
 
     def weight_of_model(self, which: np.ndarray, probes: int) -> float:
         """The share that it keeps beside a measurement of some parameters."""
-        if self.refuted[which].any():
+        if (self.refuted | self.narrow)[which].any():
             return 0.0
         return float(MODEL_MODES / (MODEL_MODES + probes * self.modes[which].min()))
 
@@ -128,9 +143,11 @@ class Measurement:
     def blended(self, modelled: np.ndarray, weight: float) -> Measurement:
         return replace(self, columns=(1 - weight) * self.columns + weight * modelled[:, self.which])
 
-    def serves(self, which: np.ndarray, values: np.ndarray, probes: int) -> bool:
-        has_moved = np.abs(values - self.values)[self.which].max() > OUT_OF_DATE
-        return not (has_moved or (which & ~self.which).any() or probes > self.probes)
+    def holds_at(self, values: np.ndarray) -> bool:
+        return bool(np.abs(values - self.values)[self.which].max() <= OUT_OF_DATE)
+
+    def covers(self, which: np.ndarray, probes: int) -> bool:
+        return not (which & ~self.which).any() and probes <= self.probes
 
     def completed_by(self, modelled: np.ndarray) -> np.ndarray:
         """The whole matrix. The model gives what the other parameters know once the measured ones are marginalised."""

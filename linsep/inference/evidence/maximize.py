@@ -122,7 +122,7 @@ class GaussianFit:
         if request.to_bin:
             family = self._with_chosen_bins(family, request)
         solves = Solves(options.seed, self.tick)
-        point, solves.sky = self._start(family, "start")
+        family, point, solves.sky = self._start(family, "start")
         require_measurable(family, point)
         position, last, failure = self._climb(family, point, solves)
         if last is None or not np.array_equal(position.values, last.values):
@@ -154,18 +154,21 @@ class GaussianFit:
         self._record |= arrays
         self.options.save(self._record)
 
-    def _start(self, family: Family, key: str) -> tuple[Point, np.ndarray | None]:
-        """Where to climb from, and a rough solution there if one was found on the way."""
-        if key in self._record:
-            return family.point(self._record[key]), None
+    def _start(self, family: Family, key: str) -> tuple[Family, Point, np.ndarray | None]:
+        """The family with its lmax settled, where to climb from, and a rough solution there if one was found."""
         point = family.point(family.zero)
-        point, x = spectral_start(family, point, self.tick) if suits(point) else (point, None)
+        if not suits(point):
+            return family, point, None
+        if key in self._record:
+            family = family.with_lmax_for(self._record[key])
+            return family, family.point(self._record[key]), None
+        point, x = spectral_start(family, point, self.tick)
         self._remember(**{key: point.values})
-        return point, x
+        return family.with_lmax_for(point.values), point, x
 
     def _with_chosen_bins(self, family: Family, request: Request) -> Family:
         """The family around the smooth fit, with bins of l that the data can measure."""
-        point, _ = self._start(family, "smooth_start")
+        family, point, _ = self._start(family, "smooth_start")
         if "smooth" not in self._record:
             values = point.values
             if not suits(point):

@@ -73,11 +73,17 @@ class Request:
 
 def levels(component: Component, basis: Basis) -> list[Spectral]:
     """One for each θ of a component: T, E and B have one each, unless the prior has a single weight."""
+    if not _has_weight(component, basis):
+        return []
     kinds = "".join(basis.fields[index].kind for index in basis.indices(component.name))
     if component.prior_or_flat.has_one_weight:
-        return [Spectral("level", component.name, kinds, False)] if kinds else []
+        return [Spectral("level", component.name, kinds, False)]
     is_polarized = any(basis.fields[index].kind != "T" for index in basis.system.indices(component.name))
     return [Spectral("level", component.name, kind, is_polarized) for kind in kinds]
+
+
+def _has_weight(component: Component, basis: Basis) -> bool:
+    return bool(basis.indices(component.name)) and not component.prior_or_flat.is_stand_in
 
 
 def _shaped(level: Spectral, form: Any, span: tuple[float, float]) -> Spectral:
@@ -87,7 +93,7 @@ def _shaped(level: Spectral, form: Any, span: tuple[float, float]) -> Spectral:
 def _checked_forms(fit: Priors, components: Mapping[str, Component], basis: Basis) -> dict[str, Any]:
     """The request as {component: form}."""
     if fit is None:
-        fit = [name for name in components if basis.indices(name)]
+        fit = [name for name, c in components.items() if _has_weight(c, basis)]
     names = list(fit) if isinstance(fit, Iterable) and not isinstance(fit, str) else [fit]
     if unknown := [name for name in names if name not in components]:
         raise InputError(f"`fit` names {unknown}, but the components are {list(components)}")
@@ -95,7 +101,7 @@ def _checked_forms(fit: Priors, components: Mapping[str, Component], basis: Basi
     for name in names:
         component = components[name]
         prior = component.prior_or_flat
-        if not basis.indices(name):
+        if not _has_weight(component, basis):
             raise component.error("no prior holds it, so it has no θ; give it PowerLawPrior() to learn a spectrum")
         form: Any = fit[name] if isinstance(fit, Mapping) else "slope" if prior.is_guess else "theta"
         if not (isinstance(form, str) and form in ("theta", "slope", "bands")):

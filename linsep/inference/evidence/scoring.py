@@ -5,8 +5,9 @@ that is wrong by 100 costs a step or two. At high signal-to-noise it is MacKay's
 signal-to-noise, where that crawls, it subtracts the noise bias at once.
 """
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
+from itertools import pairwise
 
 import numpy as np
 import scipy.optimize
@@ -18,6 +19,11 @@ LARGEST_FALL = np.log(50)  # of a variance, in one step
 LARGEST_RISE = np.log(1e4)
 SHAPE_WAITS_ABOVE = np.log(3)  # a slope or an SED is left alone while its level moves by more than this
 RIDGE = 1e-9
+# The gradients of the last few steps correct the Fisher matrix, if no variance moved by more than this in them,
+SECANTS = 4
+LONGEST_SECANT = 0.5
+LARGEST_CORRECTION = 5.0  # and by at most this factor.
+SHORTEST_SECANT = 0.15  # standard errors; over less, the change in the gradient is the solves' own error
 
 
 @dataclass(frozen=True)
@@ -107,6 +113,42 @@ class Scoring:
         self._reach = np.where(swings, np.abs(self._last) / 2, self._reach * 2)
         self._last = np.clip(change, -self._reach, self._reach)
         self.values = self.after(self._last)
+
+
+class Secants:
+    """Where the model does not fit the sky, ln Z is not curved as the Fisher matrix says, and scoring would crawl.
+
+    So that matrix gets the updates of BFGS. Gradients are compared only if they have the same `sampling` of probes.
+    """
+
+    def __init__(self, is_variance: np.ndarray) -> None:
+        self._is_variance = is_variance
+        self._visited: list[tuple[np.ndarray, np.ndarray, Hashable]] = []
+
+    def remember(self, values: np.ndarray, gradient: np.ndarray, sampling: Hashable) -> None:
+        self._visited = [*self._visited[1 - SECANTS :], (values, gradient, sampling)]
+
+    def curvature(self, fisher: np.ndarray, values: np.ndarray, gradient: np.ndarray, sampling: Hashable) -> np.ndarray:
+        """The curvature of ln Z in the variances, at `values` where it has this `gradient`."""
+        matrix = fisher
+        for before, after in pairwise([*self._visited, (values, gradient, sampling)]):
+            step = after[0] - before[0]
+            is_known = np.diag(fisher) > 1  # the others' long steps hardly change the gradient
+            if before[2] != after[2] or np.abs(step[self._is_variance & is_known]).max(initial=0) > LONGEST_SECANT:
+                continue
+            # Both are taken to the variances at `values`, in which the data's covariance is linear.
+            scales = [np.where(self._is_variance, np.exp(own[0] - values), 1) for own in (before, after)]
+            step = np.where(self._is_variance, scales[1] - scales[0], step)
+            fall = before[1] / scales[0] - after[1] / scales[1]
+            expected = matrix @ step
+            if (length := step @ expected) < SHORTEST_SECANT**2:
+                continue
+            ratio = step @ fall / length
+            bounded = np.clip(ratio, 1 / LARGEST_CORRECTION, LARGEST_CORRECTION)
+            if ratio != bounded:  # Powell's damping
+                fall = expected + (fall - expected) * (bounded - 1) / (ratio - 1)
+            matrix = matrix - np.outer(expected, expected) / length + np.outer(fall, fall) / (bounded * length)
+        return matrix
 
 
 def _bounded_maximum(

@@ -52,7 +52,7 @@ def spectral_start(family: Family, point: Point, each: Callable[[], None]) -> tu
         values = likelihood.maximum()
         values, change = point.posterior.groups.from_leader((values, likelihood.change_in_power(values)))
         earlier = point
-        point = family.point(values, earlier.posterior)
+        point = family.with_lmax_for(values).point(values, earlier.posterior)
         x = point.basis.carried(x, earlier.basis)
         if change < NEW_ROUND_ABOVE:
             break
