@@ -169,7 +169,7 @@ def test_a_component_that_no_band_sees_is_undetected_and_a_loose_tolerance_keeps
 
 
 def test_a_spectrum_and_the_noise_are_learnt_from_nothing():
-    truth = components_with(ls.HarmonicPrior(red(32, 30.0)), ls.HarmonicPrior(red(32, 500.0, -3.3)))
+    truth = components_with(ls.HarmonicPrior(red(32, 30.0)), ls.HarmonicPrior(red(96, 500.0, -3.3)), lmax=32)
     bands = sphere(16, truth, offsets=True)
     stated = [replace(band, variance=band.variance * slip) for band, slip in zip(bands, (4, 1, 0.3), strict=True)]
     unknown = [truth[0], replace(truth[1], prior=ls.PowerLawPrior(), lmax=32)]

@@ -187,10 +187,3 @@ def _hutchinson(
         return value, left
 
     return sampler_of(probe, space)
-
-
-def settle(
-    solver: ConjugateGradient, rhs: np.ndarray, measure: Any, tolerance: Any, harmless: float
-) -> Task[tuple[np.ndarray, float]]:
-    found = yield from solve_until_settled(solver, rhs, Watch(measure, tolerance, harmless))
-    return found.x, found.change

@@ -17,7 +17,7 @@ from ...solvers.sampling import check_request
 from .climb import Climb, Position
 from .family import Family, Point
 from .local_model import LocalModel, Regions
-from .refusals import require_measurable, require_white_noise
+from .refusals import require_measurable
 from .request import Bands, Noise, Priors, Request, Seds
 from .result import Fitted
 from .score import Score
@@ -195,7 +195,6 @@ class GaussianFit:
         watchdog = _Watchdog()
         self._now = replace(self._now, number=first + 1)
         for position in climb.steps(point):
-            require_white_noise(family, climb.point)
             failure = None if position.converged else watchdog.verdict(position)
             if failure is not None and not position.was_cut_short and position.distance < GOOD_ENOUGH_STALLED:
                 wider = position.covariance * (1 + position.distance**2)
@@ -233,7 +232,8 @@ class _Watchdog:
         if self._unsettled >= MOST_UNSETTLED_STEPS:
             return (
                 f"because its solves do not settle in {MOST_UNSETTLED_STEPS * MOST_ITERATIONS} iterations. The "
-                "signal-to-noise is probably far above 1 at some component's lmax; check the noise, the beams and lmax"
+                "signal-to-noise is probably far above 1 at some component's lmax. Check the beams, lmax and the noise, "
+                "which needs noise_spectrum=Smoothed(fwhm) if the maps were smoothed"
             )
         if self._idle >= PATIENCE:
             return (

@@ -26,7 +26,3 @@ def require_measurable(family: Family, point: Point) -> None:
             f"the bands cannot fix {', '.join(dict.fromkeys(names))} along with all else that is fitted: some "
             "combination changes nothing in the data. Hold one of them, or a level, fixed"
         )
-
-
-def require_white_noise(family: Family, point: Point) -> None:
-    pass
