@@ -40,7 +40,7 @@ class PatchSky:
         first, second = np.transpose(columns)
         self.components = [
             ls.Component("sources", first, ls.EntropyPrior(SPECTRUM, m=m, alpha=alpha)),
-            ls.Component("field", second, ls.HarmonicPrior(SPECTRUM)),
+            ls.Component("field", second, ls.HarmonicPrior(SPECTRUM), lmax=len(SPECTRUM) - 1),
         ]
         self.m, self.problem = m, ls.Problem(self.bands, self.components, padding=0)
 

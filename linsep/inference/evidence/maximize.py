@@ -232,7 +232,7 @@ class _Watchdog:
         if self._unsettled >= MOST_UNSETTLED_STEPS:
             return (
                 f"because its solves do not settle in {MOST_UNSETTLED_STEPS * MOST_ITERATIONS} iterations. The "
-                "signal-to-noise is probably far above 1 at some component's lmax. Check the beams, lmax and the noise, "
+                "signal-to-noise is probably far above 1 at some lmax. Check the beams, lmax and the noise, "
                 "which needs noise_spectrum=Smoothed(fwhm) if the maps were smoothed"
             )
         if self._idle >= PATIENCE:
