@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 from astropy.table import Table
 from dense_spectra import SPECTRA, dense_qml
+from runs import linsep, save, sphere_run, summary
 
 import linsep as ls
 from linsep.inference.spectra import SpectrumEstimator
@@ -154,6 +155,23 @@ def test_files_hold_the_band_powers_and_sacc_windows_bin_a_theory(tmp_path):
     own = (powers.dl["cmb"]["BB"] - powers.predict("cmb", prior)["BB"]) / powers.error["cmb"]["BB"]
     np.testing.assert_allclose(pulls, own)
     assert len(stored.get_ell_cl("cl_0e", "cmb_s0", "cmb_s2")[0]) == 2
+
+
+def test_the_command_writes_band_powers_and_r(tmp_path):
+    sky, settings = sphere_run(tmp_path, polarized=True)
+    settings["every_band"]["stokes"] = "QU"
+    path = save(tmp_path, settings)
+    assert "Did you mean 'cmb'?" in linsep("spectra", path, "--edges", "cbm=2,7", status=2)
+    output = linsep("spectra", path, "--edges", "cmb=2,7,13", "--probes", 24, "--fit-r")
+    assert "95% interval" in output
+    folder = tmp_path / "run-results" / "spectra"
+    bands = [replace(band, data=band.data[1:]) for band in sky.bands]
+    powers = ls.Problem(bands, sky.components).estimate_spectra({"cmb": [2, 7, 13]}, probes=24)
+    difference = Table.read(folder / "spectra.ecsv")["D_l"] - flat(powers.dl["cmb"])
+    assert np.abs(difference / flat(powers.error["cmb"])).max() < 0.02
+    fit = powers.fit_r()
+    assert summary(folder)["spectra"]["amplitudes"]["r"]["error"] == pytest.approx(fit.error["r"], rel=0.05)
+    assert (folder / "spectra.sacc.fits").exists()
 
 
 def test_amplitudes_of_noiseless_band_powers_are_the_true_ones():

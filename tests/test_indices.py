@@ -11,8 +11,9 @@ from scipy.ndimage import gaussian_filter
 import linsep as ls
 from linsep.inference.indices import METHODS, pursuit, request
 from linsep.inference.indices.resolution import CommonResolution
+from linsep.model.noise import Knee
 from linsep.operators import threads
-from linsep.simulate import planck_like
+from linsep.simulate import observe, planck_like
 from linsep.simulate.varying import varying_sky
 
 NAMES = ["dust", "synchrotron"]
@@ -122,6 +123,31 @@ def test_the_formal_error_is_the_scatter_of_the_fit(method, offsets):
         result = fit(sky, method, [replace(band, offsets=offsets) for band in sky.bands], patch_size=4)
         pulls.append([rms((result.beta[name] - sky.beta[name]) / result.error[name]) for name in NAMES])
     assert all(0.55 < rms(column) < 1.4 for column in np.transpose(pulls))
+
+
+def test_errors_allow_for_noise_that_is_not_white():
+    sky = varying_sky(nside=4, index="constant")
+    bands = [replace(band, noise_spectrum=Knee(30, -2)) for band in sky.bands]
+    components = [replace(c, lmax=6) for c in sky.components]
+    found = []
+    for seed in range(10):
+        noise = observe(bands, components[:1], maps={"cmb": np.zeros(192)}, seed=seed).bands
+        noisy = [replace(band, data=band.data + noiseless(sky, band)) for band in noise]
+        with pytest.raises(ls.ConvergenceError) as failure:  # the final solve is of no interest
+            ls.Problem(noisy, components).fit_indices("dust", method="global", maxiter=0)
+        found.append((failure.value.last.beta["dust"][0] - 1.55) / failure.value.last.error["dust"][0])
+    assert 0.55 < rms(np.array(found)) < 1.5
+
+
+def test_car_maps_are_refused():
+    from astropy.wcs import WCS
+
+    wcs = WCS({"CTYPE1": "RA---CAR", "CTYPE2": "DEC--CAR", "CDELT1": -6, "CDELT2": 6, "CRPIX1": 4, "CRPIX2": 4})
+    sky = varying_sky((8, 8))
+    bands = [replace(band, pixel_size=None, wcs=wcs) for band in sky.bands]
+    components = [replace(c, prior=ls.HarmonicPrior(np.ones(9))) for c in sky.components]
+    with pytest.raises(ls.InputError, match="fitted on HEALPix maps and flat patches"):
+        ls.Problem(bands, components).fit_indices("dust")
 
 
 def observed(sky, components, seed=0):

@@ -100,7 +100,7 @@ class Estimates(Solving):
             fwhm: Smooth the bands to at least this beam, in arcmin, and fit on pixels to match.
             sweeps: The length of each chain of "relaxation".
             chains: How many chains it runs.
-            seed: For "relaxation".
+            seed: For "relaxation", and for the simulations of noise that is not white.
             progress: Called with the work done and the work expected.
             tol: For the final solve.
             maxiter: For the final solve.

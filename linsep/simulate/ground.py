@@ -10,6 +10,7 @@ from ..errors import InputError
 from ..model.band import Band
 from ..model.component import Component
 from ..model.lcdm import lcdm
+from ..model.noise import Knee
 from ..model.priors import HarmonicPrior
 from ..model.sed import CMB, Dust, PowerLaw
 from ..operators.geometry import ARCMIN
@@ -84,6 +85,7 @@ def ground_like(
             mask=seen,
             fwhm=float(channel.fwhm),
             pixel_window=False,
+            noise_spectrum=Knee(channel.knee, channel.slope) if one_over_f else None,
         )
         for channel in CHANNELS
     ]

@@ -12,8 +12,10 @@ import numpy as np
 from ...errors import ConvergenceError, last_as
 from ...model.component import Component
 from ...posterior import Posterior
+from ...system import System
 from .atoms import Dictionary
 from .coarse_to_fine import descend
+from .correlated import error_growth, noise_draws
 from .grids import Grid, grid_of, patch_labels, resample
 from .likelihood import Estimate, Likelihood
 from .offsets import Offsets, fit_offsets
@@ -44,9 +46,10 @@ def fit_indices(
     Raises:
         ConvergenceError: If a minimisation or the final solve stops short. Its `last` is the `IndexFit` so far.
     """
-    finest = grid_of(posterior.system.geometry)
     request = Request.of(posterior.system, posterior.components, names, options)
-    found = posterior.groups.from_leader(_fit_maps(request, finest, options))  # ranks must agree to the last bit
+    found = posterior.groups.from_leader(
+        _fit_maps(posterior.system, request, options)
+    )  # ranks must agree to the last bit
     with last_as(lambda solution: replace(IndexFit(solution=solution, **found), converged=False)):
         fit = IndexFit(solution=solve([request.updated(c, found["maps"]) for c in posterior.components]), **found)
     for name, share in fit.held_by_bounds.items():
@@ -84,10 +87,11 @@ class _Attempt:
         return (np.sum(self.at_bounds & known, axis=1) > PRESSING * known.sum(axis=0)).T
 
 
-def _fit_maps(request: Request, finest: Grid, options: IndexOptions) -> dict[str, Any]:
+def _fit_maps(system: System, request: Request, options: IndexOptions) -> dict[str, Any]:
     """Everything in an `IndexFit` but the solution."""
     resolution = CommonResolution(request.observations, options.fwhm, request.stokes)
     grid = resolution.grid
+    finest = grid_of(system.geometry)
     check_size(options.method, grid, len(request.observations) * len(request.stokes))
     common = resolution.bands()
     start = np.stack([resample(p.start, grid) / p.unit for p in request.parameters], axis=1)
@@ -103,6 +107,10 @@ def _fit_maps(request: Request, finest: Grid, options: IndexOptions) -> dict[str
     parameters, attempt = _fit_widening(replace(request, parameters=parameters), common, shifted, centre, options)
 
     estimate = attempt.estimate
+    if estimate.error is not None and any(observation.correlated for observation in request.observations):
+        noises = (resolution.bands(draw).data for draw in noise_draws(system, options.seed))
+        error = estimate.error * error_growth(attempt.likelihood, estimate.beta, _regions(grid, options), noises)
+        estimate = replace(estimate, error=np.minimum(error, np.ptp(attempt.likelihood.bounds, axis=0)))
     parents = finest.cells(grid)
     units = np.array([parameter.unit for parameter in parameters])
 

@@ -6,7 +6,7 @@ pixels up to half as wide as that beam.
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -47,6 +47,10 @@ class CommonResolution:
     """Chooses the grid and the beam of the fit. `fwhm` asks for a beam at least that wide, in arcmin."""
 
     def __init__(self, observations: Sequence[Observation], fwhm: float | None, stokes: str = "I") -> None:
+        for band in observations:
+            if band.geometry.is_rotated:
+                raise band.band.error("index fits need maps in one coordinate system; rotate this one first")
+            grid_of(band.geometry)
         self._observations = observations
         self._stokes = stokes
         self._geometry = geometry = min((band.geometry for band in observations), key=lambda grid: grid.lmax)
@@ -75,12 +79,13 @@ class CommonResolution:
             self._target = target * np.sin(np.pi * np.clip(1 - ell / (self._lmax + 1), 0, 0.5)) ** 2
             self._sampling = self.grid.interpolation(native)
 
-    def bands(self) -> CommonBands:
+    def bands(self, vectors: Mapping[str, np.ndarray] | None = None) -> CommonBands:
+        """The bands' own data, or other `vectors` by band name."""
         data, weight = np.zeros((2, len(self._stokes), self.grid.size, len(self._observations)))
         overcount = 1.0
         templates = []
         for number, band in enumerate(self._observations):
-            maps, weights = _whole_maps(band)
+            maps, weights = _whole_maps(band, band.data() if vectors is None else vectors[band.name])
             on_grid = np.zeros((len(maps), len(self._stokes), self.grid.size))
             for group in ("I", "QU"):
                 if group not in self._stokes or group not in band.stokes:
@@ -186,14 +191,17 @@ def _check_large_scales(band: Observation, beams: Iterable[np.ndarray]) -> None:
             )
 
 
-def _whole_maps(band: Observation) -> tuple[np.ndarray, np.ndarray]:
-    """The band's data and then its templates, as (map, Stokes, *shape), and its weights, as (Stokes, *shape)."""
+def _whole_maps(band: Observation, data: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """`data` and then the band's templates, as (map, Stokes, *shape), and its weights, as (Stokes, *shape)."""
     noise = band.noise
-    vectors = [band.data()]
+    vectors = [data]
     if isinstance(noise, MarginalisedNoise):
         # This first guess at the offsets only has to be the same whatever offsets the band came with.
         vectors = [noise.remove(vectors[0]), *noise.templates.fixed]
-    rows = np.array([*vectors, noise.weights.ravel()]).reshape(len(vectors) + 1, len(band.stokes), -1)
+    weights = band.own_noise.weights
+    if band.correlated:
+        weights = np.divide(1, band.total_variance(), out=np.zeros(weights.shape), where=weights > 0)
+    rows = np.array([*vectors, weights.ravel()]).reshape(len(vectors) + 1, len(band.stokes), -1)
     maps = np.array([[band.geometry.to_map(row) for row in stack] for stack in rows])
     return maps[:-1], maps[-1]
 
