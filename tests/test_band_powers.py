@@ -14,7 +14,7 @@ from runs import linsep, save, sphere_run, summary
 import linsep as ls
 from linsep.inference.spectra import SpectrumEstimator
 from linsep.inference.spectra.amplitudes import AmplitudeFit, Measurements
-from linsep.inference.spectra.probes import Prober
+from linsep.inference.spectra.exact import exact_moments
 from linsep.model.lcdm import lcdm, tensor
 from linsep.simulate import draw_sky, ground_like
 
@@ -84,12 +84,13 @@ def test_probes_agree_with_the_exact_result_within_the_noise_that_they_state():
     np.testing.assert_allclose(flat(powers.error["cmb"]), flat(truth.error["cmb"]), rtol=0.15)
 
 
-def test_the_model_s_moments_are_exact_for_its_own_operator(monkeypatch):
+def test_the_model_s_moments_are_exact_for_its_own_operator():
     sky = small_sky()
     estimator = SpectrumEstimator(ls.Problem(sky.bands, sky.components).posterior, {"cmb": EDGES})
     fields, model = estimator.fields, estimator.model
-    monkeypatch.setattr(fields, "apply_inverse_covariance", lambda stacks, tol: map(model.apply, stacks))
-    found = Prober(fields, estimator.layout, model, 0, 1.0, lambda: None).exactly()
+    shape = len(fields), fields.modes.size
+    dense = np.array([model.apply(unit.reshape(shape)) for unit in np.eye(np.prod(shape))])
+    found = exact_moments(fields, estimator.layout, dense.reshape(2 * shape))
     np.testing.assert_allclose(estimator.modelled.mean, found.mean, rtol=1e-8, atol=1e-12)
     np.testing.assert_allclose(estimator.modelled.fisher, found.fisher, rtol=1e-6, atol=1e-12)
 
@@ -162,11 +163,11 @@ def test_the_command_writes_band_powers_and_r(tmp_path):
     settings["every_band"]["stokes"] = "QU"
     path = save(tmp_path, settings)
     assert "Did you mean 'cmb'?" in linsep("spectra", path, "--edges", "cbm=2,7", status=2)
-    output = linsep("spectra", path, "--edges", "cmb=2,7,13", "--probes", 24, "--fit-r")
+    output = linsep("spectra", path, "--edges", "cmb=2,7,13", "--fit-r")
     assert "95% interval" in output
     folder = tmp_path / "run-results" / "spectra"
     bands = [replace(band, data=band.data[1:]) for band in sky.bands]
-    powers = ls.Problem(bands, sky.components).estimate_spectra({"cmb": [2, 7, 13]}, probes=24)
+    powers = ls.Problem(bands, sky.components).estimate_spectra({"cmb": [2, 7, 13]})
     difference = Table.read(folder / "spectra.ecsv")["D_l"] - flat(powers.dl["cmb"])
     assert np.abs(difference / flat(powers.error["cmb"])).max() < 0.02
     fit = powers.fit_r()

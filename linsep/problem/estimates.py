@@ -36,8 +36,8 @@ class Estimates(Solving):
             edges: By component, rising multipoles. Bin b holds edges[b] ≤ l < edges[b + 1].
             seed: Of the random probes that measure the noise bias and the Fisher matrix.
             probes: About the most solves to spend on those. The default is 56 on large maps and more on small ones.
-                With as many as there are modes, the result is exact.
-            progress: Called with the solves done and the most that may be needed.
+                Without it, a problem of up to 5,000 unknowns is done exactly, with no probes.
+            progress: Called with the work done and the most that may be needed.
 
         Returns:
             D_l in each component's unit squared, with its covariance and windows.

@@ -12,17 +12,19 @@ import numpy as np
 from ...operators.small_matrices import scaled_inverse
 from ...posterior import Posterior
 from ...solvers.sampling import check_request
+from . import exact
 from .binning import Binning, Layout, dl_to_cl, requested
 from .checks import check_separable, with_guards
 from .fields import Fields
 from .model import SkyModel
-from .probes import Moments, Prober
+from .moments import Moments
+from .probes import Prober
 from .result import BandPowers, BySpectrum
 
 # Without `probes`, the solves that may be spent are this many unknowns' worth, within these limits.
 WORK = 3e7
 FEWEST_SOLVES = 56
-MOST_SOLVES = 1200
+MOST_SOLVES = 400
 # A solve's error in z, in units of its noise, is at most the tolerance over the root of the share that is determined.
 # A probe's z has about one such unit per mode. With these, band powers stayed within 0.005 σ of the converged ones.
 RELATIVE_ERROR = 0.005
@@ -35,8 +37,8 @@ class SpectrumEstimator:
 
     Args:
         edges: By component, the multipoles at which its bins begin, and the one after the last.
-        probes: About the most solves to spend on the set-up. With one for each mode, the result is exact.
-        progress: Called with the solves done and the most that may be needed.
+        probes: About the most solves to spend on the set-up. Without it, a small problem is done exactly.
+        progress: Called with the work done and the most that may be needed.
     """
 
     def __init__(
@@ -57,19 +59,19 @@ class SpectrumEstimator:
         posterior.groups.require_same(([b.edges for b in self.layout.binnings], seed, probes), "bands of l and seed")
         self._seed = seed
         self._progress = progress
-        self._limit = probes or int(np.clip(WORK / posterior.system.space.whole_size, FEWEST_SOLVES, MOST_SOLVES))
+        self._probes = probes
         check_separable(self.layout, self.model, self.layout.binned(self.modelled.fisher))
 
     def under(self, posterior: Posterior) -> SpectrumEstimator:
         """The same request, with the priors of another posterior."""
-        return SpectrumEstimator(posterior, self.edges, self._seed, self._limit, self._progress)
+        return SpectrumEstimator(posterior, self.edges, self._seed, self._probes, self._progress)
 
     @cached_property
     def modelled(self) -> Moments:
         """The moments of the model alone. They cost no solve, and are right to about a tenth."""
         layout = self.layout
         mean = layout.binned(layout.symmetry * layout.of_blocks(self.model.trace))
-        return Moments.without_noise(mean, self.model.fisher(layout), solves=0)
+        return Moments.without_noise(mean, self.model.fisher(layout))
 
     @cached_property
     def tolerance(self) -> float:
@@ -90,20 +92,23 @@ class SpectrumEstimator:
     @cached_property
     def moments(self) -> Moments:
         """The set-up: exact where that is affordable, and otherwise from probes."""
-        done = count(1)
+        unknowns = self.posterior.system.space.whole_size
+        is_small = self._probes is None and unknowns <= exact.MOST_UNKNOWNS
+        limit = self._probes or int(np.clip(WORK / unknowns, FEWEST_SOLVES, MOST_SOLVES))
+        expected = unknowns if is_small else limit
+        progress = self._progress or (lambda done, total: None)
+        counter = count(1)
 
         def each() -> None:
-            if self._progress:
-                solves = next(done)
-                self._progress(solves, max(solves, expected))
+            done = next(counter)
+            progress(done, max(done, expected))
 
+        if is_small:
+            moments = exact.exact_moments(self.fields, self.layout, exact.dense_inverse_covariance(self.fields, each))
+            return self.posterior.groups.from_leader(moments)
         prober = Prober(self.fields, self.layout, self.model, self._seed, self._probe_tolerance, each)
-        expected = min(prober.exact_solves, self._limit)
-        moments = (
-            prober.exactly() if prober.exact_solves <= self._limit else prober.by_probes(self.modelled, self._limit)
-        )
-        if self._progress:
-            self._progress(moments.solves, moments.solves)
+        moments = prober.moments(self.modelled, limit)
+        progress(moments.solves, moments.solves)
         return moments
 
     def estimate_many(self, right_hand_sides: Iterable[np.ndarray]) -> Iterator[BandPowers]:

@@ -23,6 +23,7 @@ class Fields:
         modes: The space of one row of a stack. It reaches as far as the longest field.
         multipole: The row of a table that each coefficient belongs to.
         count: The table of how many modes a field has.
+        select: From the unknowns to a flattened stack. It keeps only the modes that the priors hold.
     """
 
     def __init__(self, posterior: Posterior, numbers: Sequence[int]) -> None:
@@ -35,7 +36,7 @@ class Fields:
         self.multipole = self._multipole_of_degree[self.modes.degree]
         self.count = np.bincount(self._multipole_of_degree, self.modes.multiplicity)
         selection = np.eye(len(self.system.fields))[numbers] * self.system.prior.held[: self.modes.degrees, None, :]
-        self._select = PerDegree(selection, self.system.space, ProductSpace([self.modes] * len(numbers)))
+        self.select = PerDegree(selection, self.system.space, ProductSpace([self.modes] * len(numbers)))
 
     def __len__(self) -> int:
         return len(self.numbers)
@@ -54,7 +55,7 @@ class Fields:
         return self.table(np.where(prior.held[:, :, None] & prior.held[:, None, :], prior.covariance, 0))
 
     def multiply(self, table: np.ndarray, stack: np.ndarray) -> np.ndarray:
-        operator = PerDegree(table[self._multipole_of_degree], self._select.target)
+        operator = PerDegree(table[self._multipole_of_degree], self.select.target)
         return operator.apply(stack.ravel()).reshape(stack.shape)
 
     def products(self, a: np.ndarray, b: np.ndarray) -> np.ndarray:
@@ -63,10 +64,10 @@ class Fields:
 
     def weighted(self, x: np.ndarray) -> np.ndarray:
         """The stack z = AᵀΣ⁻¹d, which is C⁻¹x if `x` is the posterior mean for the data d."""
-        return self._select.apply(self.system.prior.operator.apply(x)).reshape(len(self), -1)
+        return self.select.apply(self.system.prior.operator.apply(x)).reshape(len(self), -1)
 
     def apply_inverse_covariance(self, stacks: Iterable[np.ndarray], tol: float) -> Iterator[np.ndarray]:
         """H of each stack: z for data that hold that sky and no noise. So H = C⁻¹K⁻¹(K − C⁻¹)."""
-        skies = (self._select.apply_adjoint(stack.ravel()) for stack in stacks)
+        skies = (self.select.apply_adjoint(stack.ravel()) for stack in stacks)
         data = (b for batch in self.posterior.batches(skies) for b in self.system.fixed_term.apply_many(batch))
         return (self.weighted(result.x) for result in self.posterior.solve_many(data, tol))

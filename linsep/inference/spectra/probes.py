@@ -19,6 +19,7 @@ from .binning import Binning, Layout, dl_to_cl
 from .combs import Comb, Tally, combs_of
 from .fields import Fields
 from .model import SkyModel
+from .moments import Moments
 
 MEAN_PROBE = 11  # labels of the random streams
 FISHER_PROBE = 12
@@ -28,31 +29,6 @@ MEAN_ACCURACY = 0.05
 FISHER_ACCURACY = 0.02  # and until each variance is known to this share,
 FEWEST_MEAN_PROBES = 16  # but not on the evidence of fewer than these.
 FEWEST_FISHER_PROBES = 2
-
-
-@dataclass(frozen=True)
-class Moments:
-    """What the priors and the noise imply for q.
-
-    Attributes:
-        mean: (band power): ½ tr(P_a H).
-        mean_covariance: The probes' noise in `mean`.
-        fisher: (band power, spectrum, multipole): the change of the mean of q_a per unit C_l.
-        fisher_scatter: For each row of the Fisher matrix, its deviations (probe, band power). Times a vector, their
-            squares add up to the probes' variance of the row times that vector.
-        solves: How many were spent.
-    """
-
-    mean: np.ndarray
-    mean_covariance: np.ndarray
-    fisher: np.ndarray
-    fisher_scatter: list[np.ndarray]
-    solves: int
-
-    @classmethod
-    def without_noise(cls, mean: np.ndarray, fisher: np.ndarray, solves: int) -> Moments:
-        size = len(mean)
-        return cls(mean, np.zeros((size, size)), fisher, [np.zeros((0, size))] * size, solves)
 
 
 @dataclass(frozen=True)
@@ -84,31 +60,7 @@ class Prober:
     def _spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return self.layout.products(self.fields, first, second)
 
-    @property
-    def exact_solves(self) -> int:
-        return int(sum(len(b.fields) * self.fields.count[b.edges[0] : b.edges[-1]].sum() for b in self.layout.binnings))
-
-    def exactly(self) -> Moments:
-        """With one solve for every mode."""
-        fields, layout = self.fields, self.layout
-        shape = dl_to_cl(layout.multipoles)
-        multipoles = fields.modes.gather(fields.multipole * 1.0).astype(int)
-        # Each mode is made as loud as a whole probe, so that the same tolerance serves.
-        gains = np.sqrt(self.exact_solves) / np.where(self.model.scale > 0, self.model.scale, np.inf)
-        mean = np.zeros(layout.size)
-        fisher = np.zeros((layout.size, len(layout.pairs), layout.multipoles))
-        for binning in layout.binnings:
-            entries = np.flatnonzero((binning.edges[0] <= multipoles) & (multipoles < binning.edges[-1]))
-            units = (gains[multipoles[entry], :, None] * (fields.modes.indices() == entry) for entry in entries)
-            for ell, columns in zip(multipoles[entries], self._columns(binning, units), strict=True):
-                for xy, (f, g) in binning.spectra.items():
-                    place = layout.places[binning.component.name, xy][np.searchsorted(binning.edges, ell, "right") - 1]
-                    weight = shape[ell] * (0.5 if f == g else 1) / (gains[ell, f] * gains[ell, g])
-                    mean[place] += weight * fields.modes.dot(columns[f][0][f], columns[g][1][f])
-                    fisher[place] += weight * self._spread(columns[f][1], columns[g][1])
-        return Moments.without_noise(mean, fisher, self.exact_solves)
-
-    def by_probes(self, modelled: Moments, limit: int) -> Moments:
+    def moments(self, modelled: Moments, limit: int) -> Moments:
         """With about `limit` solves at most, of which the Fisher matrix may take half, or what it cannot do without."""
         tally, spent = self._fisher(modelled.fisher, limit // 2)
         fisher = tally.rows()

@@ -58,7 +58,7 @@ class BandPowers:
             zero over each bin.
         prior: By component and spectrum, the D_l from l = 0 that weighted the data. `covariance` is for that sky.
         total: By component and field ("T", "E" or "B"), the D_l of that sky and the noise together, per bin.
-        solves: How many the set-up took.
+        solves: How many the probes took. It is zero if the set-up was exact.
     """
 
     dl: dict[str, BySpectrum]
