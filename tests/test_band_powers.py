@@ -127,6 +127,19 @@ def test_a_foreground_far_brighter_than_its_prior_does_not_bias_the_cmb():
     assert np.all(powers.error["cmb"]["TT"] < 0.5)
 
 
+def test_the_sky_past_lmax_biases_nothing_though_it_is_not_the_white_noise_that_solves_take_it_for():
+    ell = np.arange(40)
+    cl = np.where(ell > 10, 1.0, 0.01) * (ell > 1)
+    blank = {"data": np.zeros(768), "variance": 100.0, "fwhm": 300.0, "pixel_window": False}
+    bands = [ls.Band(frequency=ghz, **blank) for ghz in (100.0, 150.0)]
+    components = [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(cl), lmax=10)]
+    skies = ([band.data for band in draw_sky(bands, components, seed).bands] for seed in range(60))
+    results = ls.Problem(bands, components).estimate_spectra_many({"cmb": [2, 7, 11]}, skies)
+    pulls = np.array([(p.dl["cmb"]["TT"] - p.predict("cmb", cl)["TT"]) / p.error["cmb"]["TT"] for p in results])
+    assert np.abs(pulls.mean(axis=0)).max() < 0.45  # as white noise, it would be 1.5
+    assert pulls.std() == pytest.approx(1, abs=0.18)
+
+
 def test_a_flat_patch_has_unit_pulls_over_many_skies():
     cl = 1e-3 / (1 + np.arange(1300) / 100) ** 2
     mask = np.hypot(*np.indices((20, 20)) - 6) > 3

@@ -121,6 +121,13 @@ class Layout:
         ]
         return np.concatenate(sums, axis=-1)
 
+    def ratios(self, values: np.ndarray, reference: np.ndarray) -> np.ndarray:
+        """`values` over `reference` for each auto-spectrum, and for a cross-spectrum the geometric mean of its two."""
+        first, second = np.hstack(
+            [[self.places[binning.component.name, 2 * kind] for kind in xy] for binning, xy in self.spectra]
+        )
+        return np.sqrt(values[first] / reference[first] * values[second] / reference[second])
+
     def of_blocks(self, table: np.ndarray) -> np.ndarray:
         """The spectrum table of a table (multipole, field, field)."""
         return np.array([table[:, i, j] for i, j in self.pairs])

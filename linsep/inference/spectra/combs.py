@@ -72,13 +72,8 @@ class Tally:
 
     def trust(self) -> np.ndarray:
         """For each band power, the true diagonal over the model's. With it a variance cannot come out negative."""
-        layout = self._layout
-        found, modelled = (np.diag(matrix) for matrix in layout.binned(self._sums))
-        ratios = []
-        for binning, xy in layout.spectra:
-            first, second = (layout.places[binning.component.name, 2 * kind] for kind in xy)
-            ratios.append(np.sqrt(found[first] / modelled[first] * found[second] / modelled[second]))
-        return np.concatenate(ratios)
+        found, modelled = (np.diag(matrix) for matrix in self._layout.binned(self._sums))
+        return self._layout.ratios(found, modelled)
 
     def rows(self) -> np.ndarray:
         found, modelled = self._sums / np.array([len(own) for own in self._binned])[:, None, None]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import count
 from typing import Any
 
@@ -12,19 +12,20 @@ import numpy as np
 from ...operators.small_matrices import scaled_inverse
 from ...posterior import Posterior
 from ...solvers.sampling import check_request
-from . import exact
+from . import exact, unresolved
 from .binning import Binning, Layout, dl_to_cl, requested
 from .checks import check_separable, with_guards
 from .fields import Fields
 from .model import SkyModel
 from .moments import Moments
-from .probes import Prober
+from .probes import MEAN_ACCURACY, Prober, shared
 from .result import BandPowers, BySpectrum
 
 # Without `probes`, the solves that may be spent are this many unknowns' worth, within these limits.
 WORK = 3e7
 FEWEST_SOLVES = 56
 MOST_SOLVES = 400
+PILOT_PAIRS = 2  # of simulations of the sky past lmax, which may go on to half as many solves again
 # A solve's error in z, in units of its noise, is at most the tolerance over the root of the share that is determined.
 # A probe's z has about one such unit per mode. With these, band powers stayed within 0.005 σ of the converged ones.
 RELATIVE_ERROR = 0.005
@@ -60,11 +61,18 @@ class SpectrumEstimator:
         self._seed = seed
         self._progress = progress
         self._probes = probes
+        self._pilot: list[list[np.ndarray]] = []
         check_separable(self.layout, self.model, self.layout.binned(self.modelled.fisher))
 
     def under(self, posterior: Posterior) -> SpectrumEstimator:
         """The same request, with the priors of another posterior."""
         return SpectrumEstimator(posterior, self.edges, self._seed, self._probes, self._progress)
+
+    def of(self, edges: Mapping[str, Any]) -> SpectrumEstimator:
+        """Another request to the same posterior. It shares the solves that do not depend on the bins."""
+        other = SpectrumEstimator(self.posterior, edges, self._seed, self._probes, self._progress)
+        other._pilot = self._pilot
+        return other
 
     @cached_property
     def modelled(self) -> Moments:
@@ -90,12 +98,41 @@ class SpectrumEstimator:
         return float(error * np.sqrt(min(shares)))
 
     @cached_property
+    def rough(self) -> Moments:
+        """The model's moments, with a first look at the sky past lmax."""
+        return self._with_unresolved(self.modelled, PILOT_PAIRS)
+
+    @cached_property
     def moments(self) -> Moments:
-        """The set-up: exact where that is affordable, and otherwise from probes."""
+        """The set-up."""
+        return self._with_unresolved(self._of_the_system(), max(self._limit // 4, PILOT_PAIRS))
+
+    @property
+    def _limit(self) -> int:
+        return self._probes or int(np.clip(WORK / self.posterior.system.space.whole_size, FEWEST_SOLVES, MOST_SOLVES))
+
+    def _with_unresolved(self, moments: Moments, most_pairs: int) -> Moments:
+        if not unresolved.matters(self.fields):
+            return moments
+        groups = self.posterior.groups
+        solved = partial(unresolved.solved_pairs, self.posterior, self._seed, tol=self._probe_tolerance)
+        if not self._pilot:
+            self._pilot += shared(groups, range(PILOT_PAIRS), solved)
+
+        def powers(pairs: Iterable[list[np.ndarray]]) -> list[list[np.ndarray]]:
+            return [[self._quadratic(mean) for mean in pair] for pair in pairs]
+
+        samples = powers(self._pilot)
+        variance = unresolved.relative_variance(moments, self.layout, np.array(samples))[self.layout.wanted]
+        pairs = int(min(variance.max() / MEAN_ACCURACY**2, most_pairs))
+        samples += shared(groups, range(PILOT_PAIRS, pairs), lambda numbers: powers(solved(numbers)))
+        return unresolved.corrected(moments, self.layout, np.array(samples))
+
+    def _of_the_system(self) -> Moments:
+        """Exact where that is affordable, and otherwise from probes."""
         unknowns = self.posterior.system.space.whole_size
         is_small = self._probes is None and unknowns <= exact.MOST_UNKNOWNS
-        limit = self._probes or int(np.clip(WORK / unknowns, FEWEST_SOLVES, MOST_SOLVES))
-        expected = unknowns if is_small else limit
+        expected = unknowns if is_small else self._limit
         progress = self._progress or (lambda done, total: None)
         counter = count(1)
 
@@ -107,7 +144,7 @@ class SpectrumEstimator:
             moments = exact.exact_moments(self.fields, self.layout, exact.dense_inverse_covariance(self.fields, each))
             return self.posterior.groups.from_leader(moments)
         prober = Prober(self.fields, self.layout, self.model, self._seed, self._probe_tolerance, each)
-        moments = prober.moments(self.modelled, limit)
+        moments = prober.moments(self.modelled, self._limit)
         progress(moments.solves, moments.solves)
         return moments
 
@@ -117,20 +154,24 @@ class SpectrumEstimator:
         results = self.posterior.solve_many(right_hand_sides, self.tolerance)
         return (self.band_powers(self.posterior.agreed(result).x, moments) for result in results)
 
+    def _quadratic(self, mean: np.ndarray) -> np.ndarray:
+        """q of the data that have this posterior mean."""
+        z = self.fields.weighted(mean)
+        return self.layout.binned(self.layout.products(self.fields, z, z)) / 2
+
     def band_powers(self, mean: np.ndarray, moments: Moments) -> BandPowers:
         """From the posterior `mean` of a data set."""
         layout = self.layout
-        z = self.fields.weighted(mean)
-        q = layout.binned(layout.products(self.fields, z, z)) / 2
         matrix = layout.binned(moments.fisher)
         inverse = scaled_inverse(matrix)
-        change = inverse @ (q - moments.mean)
+        change = inverse @ (self._quadratic(mean) - moments.mean)
         # The probes' noise in the Fisher matrix matters as far as the sky differs from the priors.
         noise = (
             np.diag([np.sum((scatter @ change) ** 2) for scatter in moments.fisher_scatter]) + moments.mean_covariance
         )
         probe_covariance = inverse @ noise @ inverse.T
-        covariance = inverse @ ((matrix + matrix.T) / 2) @ inverse.T + probe_covariance
+        scaled = inverse * moments.error_scale
+        covariance = scaled @ ((matrix + matrix.T) / 2) @ scaled.T + probe_covariance
         windows = np.tensordot(inverse, moments.fisher, 1) * dl_to_cl(layout.multipoles)
         with np.errstate(divide="ignore", invalid="ignore"):
             prior = np.nan_to_num(layout.of_blocks(self.fields.covariance) / dl_to_cl(layout.multipoles), posinf=0)
@@ -148,14 +189,15 @@ class SpectrumEstimator:
             expected = {xy: sum(response[xy][uv] @ prior[tables[uv]] for uv in tables) for xy in tables}
             parts["dl"][name] = BySpectrum(name, {xy: expected[xy] + change[places[xy]] for xy in tables})
             parts["total"][name] = {
-                kind: self._total_power(binning, kind, matrix, inverse)[binning.wanted] for kind in binning.fields
+                kind: self._total_power(binning, kind, matrix, covariance - probe_covariance)[binning.wanted]
+                for kind in binning.fields
             }
         wanted = np.ix_(layout.wanted, layout.wanted)
         return BandPowers(
             covariance=covariance[wanted], probe_covariance=probe_covariance[wanted], solves=moments.solves, **parts
         )
 
-    def _total_power(self, binning: Binning, kind: str, matrix: np.ndarray, inverse: np.ndarray) -> np.ndarray:
+    def _total_power(self, binning: Binning, kind: str, matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
         """The D_l of signal and noise together in each bin: adding as much again would double its error."""
         row = binning.fields[kind]
         shape = dl_to_cl(self.layout.multipoles)
@@ -164,5 +206,5 @@ class SpectrumEstimator:
         # What marginalising the other spectra adds to the error acts as more noise.
         places = self.layout.places[binning.component.name, 2 * kind]
         return alone * np.sqrt(
-            np.abs(np.diag(inverse)[places] / np.diag(scaled_inverse(matrix[np.ix_(places, places)])))
+            np.abs(np.diag(covariance)[places] / np.diag(scaled_inverse(matrix[np.ix_(places, places)])))
         )

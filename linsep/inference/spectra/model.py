@@ -10,7 +10,6 @@ and Y the scalar transform. Probes then measure only H − H̃, so the model low
 from __future__ import annotations
 
 from collections.abc import Iterator
-from dataclasses import replace
 from functools import cached_property
 from itertools import product
 
@@ -175,9 +174,6 @@ def _depth_windows(fields: Fields) -> tuple[np.ndarray, np.ndarray]:
 
 def _uniform_sky(fields: Fields, depth: float) -> np.ndarray:
     """The table of H on a whole sky on which every band has `depth` times its mean weight."""
-    system = fields.system
-    precision = np.array([1 if field.band is None else depth for field in system.fields])  # 1/f noise falls too
-    deeper = replace(system, prior=system.prior.scaled(precision))
-    table = fields.table(whole_sky_inverse_covariance(deeper, depth * system.row_weights))
+    table = fields.table(whole_sky_inverse_covariance(fields.system, depth * fields.system.row_weights))
     is_seen = np.einsum("lii->li", table) > 0
     return table * is_seen[:, :, None] * is_seen[:, None, :]

@@ -18,6 +18,7 @@ class Moments:
         fisher_scatter: For each row of the Fisher matrix, its deviations (probe, band power). Times a vector, their
             squares add up to the probes' variance of the row times that vector.
         solves: How many were spent.
+        error_scale: The true error of each q over the one that the Fisher matrix implies.
     """
 
     mean: np.ndarray
@@ -25,6 +26,7 @@ class Moments:
     fisher: np.ndarray
     fisher_scatter: list[np.ndarray]
     solves: int
+    error_scale: np.ndarray | float = 1.0
 
     @classmethod
     def without_noise(cls, mean: np.ndarray, fisher: np.ndarray) -> Moments:

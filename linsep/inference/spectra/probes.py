@@ -13,6 +13,7 @@ from itertools import islice, tee
 
 import numpy as np
 
+from ...operators.groups import Groups
 from ...operators.small_matrices import scaled_inverse
 from ...solvers.sampling import generator
 from .binning import Binning, Layout, dl_to_cl
@@ -29,6 +30,13 @@ MEAN_ACCURACY = 0.05
 FISHER_ACCURACY = 0.02  # and until each variance is known to this share,
 FEWEST_MEAN_PROBES = 16  # but not on the evidence of fewer than these.
 FEWEST_FISHER_PROBES = 2
+
+
+def shared(groups: Groups, tasks: Sequence, work: Callable[[Sequence], Iterable]) -> list:
+    """The result of each task. The groups of ranks take them in turn, and each gives all of its own to `work`."""
+    count = groups.across.size
+    parts = groups.map(lambda first: list(work(tasks[first::count])), range(count))
+    return [parts[number % count][number // count] for number in range(len(tasks))]
 
 
 @dataclass(frozen=True)
@@ -70,19 +78,12 @@ class Prober:
         samples: list[np.ndarray] = []
         count = FEWEST_MEAN_PROBES
         while len(samples) < count:
-            pairs = self._shared(range(len(samples), count), self._mean_samples)
+            pairs = shared(self.fields.posterior.groups, range(len(samples), count), self._mean_samples)
             samples += [found + trust * (modelled.mean - of_model) for found, of_model in pairs]
             variance = np.var(np.array(samples) @ inverse.T, axis=0, ddof=1) / np.abs(np.diag(inverse))
             count = int(min(most, np.ceil(variance[self.layout.wanted].max() / MEAN_ACCURACY**2)))
         covariance = np.atleast_2d(np.cov(samples, rowvar=False)) / len(samples)
         return Moments(np.mean(samples, axis=0), covariance, fisher, tally.scatter(), spent + len(samples))
-
-    def _shared(self, tasks: Sequence, work: Callable[[Sequence], Iterable]) -> list:
-        """`work` on each task, which the groups of ranks take in turn."""
-        groups = self.fields.posterior.groups
-        count = groups.across.size
-        parts = groups.map(lambda first: list(work(tasks[first::count])), range(count))
-        return [parts[number % count][number // count] for number in range(len(tasks))]
 
     def _mean_samples(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         """½ ξᵀD P H D⁻¹ξ for signs ξ, and the same of H̃. The scale D keeps a loud mode from drowning a quiet one."""
@@ -120,7 +121,7 @@ class Prober:
             for binning in layout.binnings:
                 own = [number for number, comb in enumerate(combs) if comb.binning is binning]
                 tasks = [(number, probe) for number in own for probe in range(counts[number], wanted[number])]
-                for sample in self._shared(tasks, partial(self._fisher_samples, combs)):
+                for sample in shared(self.fields.posterior.groups, tasks, partial(self._fisher_samples, combs)):
                     tally.add(sample)
             counts = wanted
             noise = tally.relative_variance()

@@ -11,7 +11,6 @@ import logging
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from dataclasses import replace
-from functools import partial
 from typing import Any
 
 import numpy as np
@@ -39,12 +38,11 @@ def estimate_spectra(
     progress: Callable[[int, int], object] | None = None,
 ) -> BandPowers:
     """The band powers of the bands' own data. `SpectrumEstimator` describes the arguments."""
-    build = partial(SpectrumEstimator, seed=seed, probes=probes, progress=progress)
-    estimator = build(posterior, edges)
+    estimator = SpectrumEstimator(posterior, edges, seed, probes, progress)
     estimator, mean = _roughly_weighted(estimator, posterior.mean(estimator.tolerance).x)
     for name, own in _contradicted_others(estimator, mean).items():
         try:
-            joint = build(estimator.posterior, {**estimator.edges, name: own})
+            joint = estimator.of({**estimator.edges, name: own})
         except InputError as cause:
             log.warning("the data contradict the prior of %r, which may bias the band powers, and %s", name, cause)
         else:
@@ -88,7 +86,7 @@ def _contradicted_others(estimator: SpectrumEstimator, mean: np.ndarray) -> dict
             # Bins that a component does not reach, or in which it cannot be measured, cannot bias the others.
             for end in range(len(bins), 1, -1):
                 with suppress(InputError):
-                    alone = SpectrumEstimator(estimator.posterior, {component.name: bins[:end]})
+                    alone = estimator.of({component.name: bins[:end]})
                     if _rough_factors(alone, mean) is not None:
                         found[component.name] = list(bins[:end])
                     break
@@ -96,7 +94,7 @@ def _contradicted_others(estimator: SpectrumEstimator, mean: np.ndarray) -> dict
 
 
 def _rough_factors(estimator: SpectrumEstimator, mean: np.ndarray) -> np.ndarray | None:
-    return _factors(estimator, estimator.band_powers(mean, estimator.modelled), ROUGH_TOLERANCE)
+    return _factors(estimator, estimator.band_powers(mean, estimator.rough), ROUGH_TOLERANCE)
 
 
 def _factors(estimator: SpectrumEstimator, powers: BandPowers, tolerated: float) -> np.ndarray | None:
