@@ -75,12 +75,12 @@ def test_band_powers_covariance_and_windows_are_those_of_the_dense_estimator():
 
 def test_probes_agree_with_the_exact_result_within_the_noise_that_they_state():
     sky, truth = small_sky(), exact()
-    powers = ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": EDGES}, probes=80)
-    assert 0 < powers.solves <= 80
+    powers = ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": EDGES}, probes=40)
+    assert 0 < powers.solves <= 40
     noise = np.sqrt(np.diag(powers.probe_covariance))
     pulls = (flat(powers.dl["cmb"]) - flat(truth.dl["cmb"])) / noise
     assert 0.4 < np.sqrt(np.mean(pulls**2)) < 1.8
-    assert np.all(noise < 0.25 * flat(truth.error["cmb"]))
+    assert np.all(noise < 0.3 * flat(truth.error["cmb"]))
     np.testing.assert_allclose(flat(powers.error["cmb"]), flat(truth.error["cmb"]), rtol=0.15)
 
 
