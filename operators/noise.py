@@ -7,7 +7,7 @@ from itertools import combinations_with_replacement
 import numpy as np
 
 from . import kernels
-from .base import Diagonal, FromFunctions, Linear, Operator, Symmetric
+from .base import Diagonal, Linear, Symmetric
 from .spaces import ProductSpace
 
 CHUNK = 1 << 18  # pixels whose blocks are inverted at once
@@ -25,12 +25,6 @@ class Noise(Symmetric):
     def __init__(self, maps: ProductSpace, weights: np.ndarray) -> None:
         super().__init__(maps)
         self.weights = weights
-
-    @property
-    def root(self) -> Operator:
-        """A matrix U with UᵀU = N⁻¹, for the product with its transpose."""
-        transpose = FromFunctions(self.domain, self.domain, self.colour)
-        return FromFunctions(self.domain, self.domain, lambda x: transpose.dense().T @ x, self.colour)
 
     def colour(self, white: np.ndarray) -> np.ndarray:
         """Uᵀ `white` for some U with UᵀU = N⁻¹. Its covariance is N⁻¹ for unit white noise."""
@@ -53,6 +47,10 @@ class Noise(Symmetric):
     def remove(self, x: np.ndarray) -> np.ndarray:
         """`x` less that fit. It is `x` itself if there are no templates."""
         return x
+
+    def over(self, plain: "Noise") -> "Noise":
+        """Other noise, marginalised over the same templates."""
+        return plain
 
     def chi_squared(self, residual: np.ndarray) -> float:
         """rᵀN⁻¹r."""

@@ -136,6 +136,5 @@ class MarginalisedNoise(Noise):
     def scaled(self, factor: float) -> Noise:
         return self.over(self.plain.scaled(factor))
 
-    def over(self, plain: Noise) -> "MarginalisedNoise":
-        """The same templates on top of other noise."""
+    def over(self, plain: Noise) -> Noise:
         return MarginalisedNoise(plain, self.templates, self.precision)

@@ -12,10 +12,8 @@ from ..model.priors import LaplacianPrior
 from ..operators.base import Operator
 from ..operators.geometry import Geometry
 from ..operators.harmonic import PerDegree
-from ..operators.healpix import Healpix, pixels_holding
 from ..operators.smoothing import Laplacian, smoothing
 from ..operators.spaces import ProductSpace
-from ..operators.templates import MarginalisedNoise
 from ..posterior import Posterior
 from ..system import HarmonicSystem, Observation, PixelSystem
 from ..system.assembly import Layout
@@ -68,9 +66,9 @@ def _signal_variance(squares: np.ndarray, noise: np.ndarray, counts: np.ndarray)
 
 def _roughness(grid: Geometry, smooth: Operator, values: np.ndarray, known: np.ndarray) -> tuple[np.ndarray, ...]:
     """L of a map with holes, from its known pixels alone, and the pixels where that can be trusted."""
-    coverage, count = smooth.apply(known.astype(np.float64)), grid.pixels.ranks.sum
+    coverage = smooth.apply(known.astype(np.float64))
     interior = known & (coverage >= INTERIOR * smooth.apply(np.ones(known.size)))
-    if count(interior.sum()) < LEAST_INTERIOR * count(known.sum()):
+    if grid.pixels.count(interior) < LEAST_INTERIOR * grid.pixels.count(known):
         interior = known
     mean = np.divide(smooth.apply(values * known), coverage, out=np.zeros(known.size), where=interior)
     return (values - mean) * interior, interior
@@ -100,59 +98,66 @@ def _in_pixels(
 def _in_modes(observations: Sequence[Observation], components: Sequence[Component], wanted: list[str]) -> list[Samples]:
     """Least squares multipole by multipole, on the sky that all bands share. Other priors count as further noise."""
     system = HarmonicSystem.assemble(observations, components)
-    grid, modes = system.geometry, system.modes
-    rough, interiors = zip(*_rough_bands(system), strict=True)
-    tau, coefficients, spaces = np.zeros((len(system.blocks), len(system.rows))), [], []
-    for band, observation in enumerate(observations):
-        own, rows = observation.geometry, [row for row, (b, _) in enumerate(system.rows) if b == band]
-        shared = np.all([_on_grid(own, o.geometry, flags) for o, flags in zip(observations, interiors, strict=True)], 0)
-        count = own.pixels.ranks.sum(shared.sum())
-        if not count:
-            return [(np.zeros(0),) * 3] * len(wanted)
-        lmax = min(2 * own.nside if isinstance(own, Healpix) else own.lmax, int(np.ceil(modes.ell[-1])))
-        synthesis, high_pass = own.synthesis(lmax, observation.stokes), 1 - own.smoothing(lmax)[: len(tau)]
-        undo = np.append(0, 1 / high_pass[1:]) * own.pixel_area * (own.pixels.whole_size / count) ** 0.5
-        coefficients.append(PerDegree(undo, synthesis.domain) @ synthesis.T @ (rough[band] * shared).reshape(-1))
-        variance = own.pixels.ranks.sum(np.sum(1 / observation.noise.weights[:, shared], axis=1)) / count
-        tau[2 : len(undo), rows] = 1 / (variance * own.pixel_area)
-        spaces.append(synthesis.domain)
+    if (measured := _band_coefficients(system)) is None:
+        return [(np.zeros(0),) * 3] * len(wanted)
+    space, coefficients, tau = measured
     strength = np.abs(system.blocks)
     tau *= (strength > LEAST_TRANSFER * strength.max(axis=0)).any(axis=2)
     matrix = system.prior.blocks + system.information(tau)
     diagonal = np.einsum("lii->li", matrix)
-    covariance = np.linalg.inv(
-        matrix + np.where(diagonal > 0, 1e-12 * diagonal, 1)[:, None] * np.eye(len(system.fields))
-    )
-    estimator = PerDegree(covariance @ system.blocks.mT * tau[:, None, :], ProductSpace(spaces), system.space)
-    fields = system.space.split(estimator.apply(np.concatenate(coefficients)))
-    samples = []
-    for name in wanted:
-        parts = []
-        for index in system.indices(name):
-            space = grid.modes(lmax := system.fields[index].lmax)
-            gain, noise = (1 - grid.smoothing(lmax)) ** 2 / grid.pixel_area, covariance[: space.degrees, index, index]
-            separation = noise * diagonal[: space.degrees, index]
-            used = (separation > 0) & (separation < 1e9) & (gain > 0)
-            used &= noise <= LARGEST_DECONVOLUTION * np.minimum.accumulate(np.where(used, noise, np.inf))
-            parts.append(np.array([gain * space.spectrum(fields[index]), gain * noise, space.multiplicity])[:, used])
-        samples.append(tuple(np.hstack(parts)))
-    return samples
+    ridge = np.where(diagonal > 0, 1e-12 * diagonal, 1)[:, None] * np.eye(len(system.fields))
+    covariance = np.linalg.inv(matrix + ridge)
+    estimator = PerDegree(covariance @ system.blocks.mT * tau[:, None, :], space, system.space)
+    fields = system.space.split(estimator.apply(coefficients))
+
+    def samples(index: int) -> np.ndarray:
+        grid = system.geometry
+        lmax = system.fields[index].lmax
+        modes = grid.modes(lmax)
+        gain = (1 - grid.smoothing(lmax)) ** 2 / grid.pixel_area
+        noise = covariance[: modes.degrees, index, index]
+        separation = noise * diagonal[: modes.degrees, index]
+        used = (separation > 0) & (separation < 1e9) & (gain > 0)
+        used &= noise <= LARGEST_DECONVOLUTION * np.minimum.accumulate(np.where(used, noise, np.inf))
+        return np.array([gain * modes.spectrum(fields[index]), gain * noise, modes.multiplicity])[:, used]
+
+    return [tuple(np.hstack([samples(index) for index in system.indices(name)])) for name in wanted]
+
+
+def _band_coefficients(system: HarmonicSystem) -> tuple[ProductSpace, np.ndarray, np.ndarray] | None:
+    """The space and the vector of every band's pseudo-coefficients, and their table τ. None if they share no sky."""
+    rough, interiors = zip(*_rough_bands(system), strict=True)
+    grids = [observation.geometry for observation in system.observations]
+    tau = np.zeros((len(system.blocks), len(system.rows)))
+    coefficients = []
+    spaces = []
+    for band, (observation, grid) in enumerate(zip(system.observations, grids, strict=True)):
+        shared = np.all([other.values_at(flags, grid) for other, flags in zip(grids, interiors, strict=True)], axis=0)
+        if not (count := grid.pixels.count(shared)):
+            return None
+        lmax = min(grid.analysable_lmax, int(np.ceil(system.modes.ell[-1])))
+        synthesis = grid.synthesis(lmax, observation.stokes)
+        high_pass = 1 - grid.smoothing(lmax)[: len(tau)]
+        whole_area = max(grid.sky_area, grid.pixel_area * grid.pixels.whole_size)  # with a patch's margin
+        undo = np.append(0, 1 / high_pass[1:]) * (whole_area / grid.area_of(shared)) ** 0.5
+        pseudo = synthesis.apply_adjoint((rough[band] * shared * grid.areas).reshape(-1))
+        coefficients.append(PerDegree(undo, synthesis.domain).apply(pseudo))
+        spaces.append(synthesis.domain)
+        variance = grid.pixels.sum(1 / observation.noise.weights[:, shared], axis=1) / count
+        rows = [row for row, (owner, _) in enumerate(system.rows) if owner == band]
+        tau[2 : len(undo), rows] = 1 / (variance * grid.pixel_area)
+    return ProductSpace(spaces), np.concatenate(coefficients), tau
 
 
 def _rough_bands(system: HarmonicSystem) -> list[tuple[np.ndarray, np.ndarray]]:
     """L of each band's maps, which flattens their spectra so that the mask leaks little, and where it holds."""
-    expected, found = system.predict(system.space.zeros() if system.mean is None else system.mean), []
+    expected = system.predict(system.space.zeros() if system.mean is None else system.mean)
+    found = []
     for observation, model in zip(system.observations, expected, strict=True):
-        grid, data, weights = observation.geometry, observation.data() - model, observation.noise.weights
-        if isinstance(observation.noise, MarginalisedNoise):
-            data = observation.noise.remove(data)
-        known = (weights > observation.mean_weight[:, None] * grid.pixel_area / NOISIEST).all(axis=0)
+        grid = observation.geometry
+        weights = observation.noise.weights
+        data = observation.noise.remove(observation.data() - model)
+        known = (weights > observation.mean_weight[:, None] * grid.areas / NOISIEST).all(axis=0)
         rows = [_roughness(grid, smoothing(grid), row, known) for row in data.reshape(weights.shape)]
         found.append((np.array([rough for rough, _ in rows]), rows[0][1]))
     return found
-
-
-def _on_grid(goal: Geometry, source: Geometry, flags: np.ndarray) -> np.ndarray:
-    if goal is source or not (isinstance(goal, Healpix) and isinstance(source, Healpix)):
-        return flags
-    return source.to_map(flags)[pixels_holding(source.nside, goal.nside, goal.pixels.indices())]

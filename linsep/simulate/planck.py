@@ -64,7 +64,8 @@ _FOREGROUNDS = {
     "freefree": _Foreground(FreeFree(pivot=30.0), 0.5, (200, -2.6)),
     "dust": _Foreground(Dust(beta=1.55, temperature=19.6, pivot=353.0), 2, (2e4, -2.7), (315, -2.42), 0.53, 0.35),
 }
-_ECLIPTIC_POLE, _FIELD_CENTRE = (96.38, 29.81), (30.0, -50.0)  # Galactic longitude and latitude, degrees
+_ECLIPTIC_POLE = (96.38, 29.81)  # Galactic longitude and latitude, degrees
+_FIELD_CENTRE = (30.0, -50.0)
 _FIELD_RADIUS = np.radians(70)
 _CHUNK = 1 << 18
 
@@ -108,7 +109,8 @@ def planck_like(
         variance *= (intensity * ARCMIN * 2048 / nside) ** 2 * 3 * own**2 / np.pi / (50 if case == "deep" else 1)
         rows: tuple[int, ...] = ()
         if polarized and polarization is not None:
-            rows, ratio = (3,), polarization / intensity
+            rows = (3,)
+            ratio = polarization / intensity
             variance = _stokes_noise(variance, np.array([1, ratio, ratio], np.float32), stokes_covariance, rng)
         ell = np.arange(2 * nside + 1)
         beam = gaussian_beam(PRESETS[f"planck-{frequency}"].fwhm * 2048 / nside, ell) * (ell < 3 * own)
@@ -133,7 +135,8 @@ def _component(name: str, nside: int, polarized: bool) -> Component:
     ell = np.maximum(np.maximum(np.arange(lmax + 1), 1) * stretch, 2)
     sed: SED
     if name == "cmb":
-        sed, table = CMB(), lcdm(polarized=True)
+        sed = CMB()
+        table = lcdm(polarized=True)
         whole = np.arange(table.shape[1])
         cl = np.array([np.interp(ell, whole, row * whole * (whole + 1)) for row in table]) / (ell * (ell + 1))
     else:

@@ -87,10 +87,6 @@ class System(ABC):
         with np.errstate(divide="ignore"):
             return float(np.abs(np.log(mine[moved]) - np.log(theirs[moved])).max(initial=0))
 
-    @property
-    def samplers(self) -> tuple[Operator, ...]:
-        return self.syntheses
-
     @cached_property
     def response(self) -> Operator:
         """A."""

@@ -13,7 +13,6 @@ from ..operators import kernels
 from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.noise import Noise
-from ..operators.templates import MarginalisedNoise
 from .arrays import is_good
 from .band_filter import band_filter
 from .band_maps import BandMaps
@@ -90,9 +89,7 @@ class Observation:
 
     def _with_noise_summed(self) -> "Observation":
         noise = self.own_noise.plus_white(self.unresolved) if self.unresolved.any() else self.own_noise
-        if isinstance(self.noise, MarginalisedNoise):
-            noise = self.noise.over(noise)
-        return replace(self, noise=noise)
+        return replace(self, noise=self.noise.over(noise))
 
     @property
     def noise_scale(self) -> float:

@@ -41,7 +41,8 @@ def _from_alm(rows: np.ndarray, geometry: Geometry, lmax: int) -> tuple[list[np.
 
 
 def _from_maps(rows: np.ndarray, kinds: str, grid: Geometry, lmax: int) -> tuple[list[np.ndarray], float]:
-    reach, stokes = min(lmax, grid.lmax), {"T": "I", "EB": "QU", "TEB": "IQU"}[kinds]
+    reach = min(lmax, grid.lmax)
+    stokes = {"T": "I", "EB": "QU", "TEB": "IQU"}[kinds]
     x = grid.analyse(grid.extend(rows).astype(np.float64).reshape(-1), reach, stokes)
     return [grid.from_alm(grid.to_alm(part, reach), lmax) for part in grid.fields(reach, stokes).split(x)], reach
 
@@ -50,7 +51,8 @@ def prior_terms(
     component: Component, kinds: str, covariance: np.ndarray, geometry: Geometry, lmax: int
 ) -> tuple[np.ndarray, np.ndarray | None, np.ndarray | None]:
     """The covariance that is left given the template, the mean μ, and Λt. The last two are (field, coefficient)."""
-    modes, template = geometry.modes(lmax), component.template
+    modes = geometry.modes(lmax)
+    template = component.template
     mean = coupling = None
     if component.mean is not None:
         is_alm = np.iscomplexobj(component.mean)

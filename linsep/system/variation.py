@@ -109,8 +109,3 @@ def beam_end(observation: Observation) -> int | None:
         top = min(top, np.shape(band.beam)[-1] - 1)
     transfer = np.abs(observation.transfer(top)).max(axis=1)
     return int(np.ceil(geometry.modes(top).ell[transfer > BEAM_END * transfer.max()].max(initial=0)))
-
-
-def quadrature_grid(geometry: Geometry, degree: int) -> tuple[Geometry, np.ndarray | float]:
-    grid = geometry.quadrature_grid(degree)
-    return grid, grid.areas

@@ -103,13 +103,16 @@ def _first_guess(system: HarmonicSystem, plain: HarmonicSystem, coverage: Covera
     """The rows of Eᵀ and Rᵀ, then Γ and Σ, for the whole-sky Wiener filter of each map."""
     space = system.space
     uniform = plain.uniform
-    columns, blocks = [], []
+    columns = []
+    blocks = []
     for band, (observation, simpler) in enumerate(zip(system.observations, plain.observations, strict=True)):
-        noise, first = observation.noise, len(simpler.template_names)
+        noise = observation.noise
+        first = len(simpler.template_names)
         if observation is not simpler and isinstance(noise, MarginalisedNoise):
             columns += [(band, noise.templates, unit) for unit in np.eye(len(noise.gram))[first:]]
             blocks.append(np.linalg.inv(noise.covariance[first:, first:]))
-    skies, residuals = np.empty((len(columns), space.size)), np.empty((len(columns), space.size))
+    skies = np.empty((len(columns), space.size))
+    residuals = np.empty_like(skies)
     posterior = PerDegree(UniformModel(uniform, coverage).posterior, space)
     for sky, (band, templates, unit) in zip(skies, columns, strict=True):
         is_level = unit[: templates.level_count].any()  # which is known in the holes too

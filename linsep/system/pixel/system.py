@@ -134,7 +134,8 @@ class PixelSystem(System):
         return live if self.absorbed is None else self.absorbed.projector @ live
 
     def from_alm(self, alm: Mapping[str, np.ndarray]) -> np.ndarray:
-        x, lmax = self.space.zeros(), self.geometry.lmax
+        x = self.space.zeros()
+        lmax = self.geometry.lmax
         for field, part in zip(self.fields, self.space.split(x), strict=True):
             if field.component in alm:
                 try:

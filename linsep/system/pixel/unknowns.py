@@ -44,7 +44,8 @@ class PixelUnknowns(Unknowns):
     def map(
         self, x: np.ndarray, component: str, nside: int | Geometry | None = None, fwhm: float | None = None
     ) -> np.ndarray:
-        own, grid = self.geometry, output_grid(self.geometry, nside, fwhm)
+        own = self.geometry
+        grid = output_grid(own, nside, fwhm)
         values, known = self._determined(x, component)
         if grid is not own or fwhm:
             synthesis = grid.synthesis(own.lmax)
