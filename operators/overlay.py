@@ -11,11 +11,11 @@ from .spaces import ProductSpace, Space
 
 
 class Layer(NamedTuple):
-    """What gives further maps, the `part` of the first maps that they are added to, and their flat `gain` or 1."""
+    """What gives further maps, the `part` of the first maps that they are added to, and their flat `gain`."""
 
     to_maps: Operator
     part: slice
-    gain: np.ndarray | float
+    gain: np.ndarray
 
 
 def overlay(first: Operator, layers: Sequence[Layer]) -> Operator:

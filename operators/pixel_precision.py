@@ -100,10 +100,6 @@ class PixelPrecision:
         """The prior with each θ_j multiplied by a positive factor."""
         return PixelPrecision(self.parts, self.theta * np.reshape(theta, -1))
 
-    @property
-    def laplacian(self):  # type: ignore[no-untyped-def]
-        return self.parts[0].laplacian  # type: ignore[attr-defined]
-
 
 class _Zero(Symmetric):
     def apply(self, x: np.ndarray) -> np.ndarray:

@@ -34,7 +34,8 @@ class CorrelatedNoise:
         floor_is_real: Whether the data hold that much white noise. Smoothed noise holds far less.
         power: The table (degree, field) of the field's C_l up to `lmax`, in µK_CMB² at the typical depth.
         stated: The table (degree, field) of the whole n_l as it was stated, up to the grid's last multipole.
-        modulation: (Stokes, pixel): the depth over the typical one, and zero where unobserved. None if it is even.
+        modulation: (Stokes, pixel): the depth over the typical one, and zero where unobserved. None if it needs no
+            transform of its own.
         unevenness: The variance of the modulation over the observed pixels, weighted as the data are.
     """
 
@@ -106,7 +107,8 @@ def _correlated_part(
     seen = depths[depths > 0]
     typical = grid.pixels.count(seen) / grid.pixels.sum(1 / seen)
     is_even = grid.pixels.max(seen) <= grid.pixels.min(seen) * (1 + EVEN_WITHIN)
-    modulation = None if is_even else np.sqrt(depths / typical).astype(variances.dtype)
+    # Even noise goes through the sky's own transform, unless a filter follows that.
+    modulation = None if is_even and band.filter is None else np.sqrt(depths / typical).astype(variances.dtype)
     unevenness = max(1 - (grid.pixels.sum(seen**-0.5) / grid.pixels.count(seen)) ** 2 * typical, 0.0)
     white_power = typical * grid.pixel_area / spectrum.effective_area(grid.pixel_area, band.has_pixel_window)
     power = excess[:kept] * white_power

@@ -18,7 +18,6 @@ import scipy.linalg
 
 from ...operators.base import Operator
 from ...operators.columns import Columns
-from ...operators.harmonic import PerDegree
 from ...operators.spaces import Space
 from ...operators.templates import MarginalisedNoise, TemplateMaps
 from ...solvers.lockstep import Task, run_together
@@ -26,8 +25,7 @@ from ...solvers.recurrence import Recurrence
 from ...system import HarmonicSystem, Observation
 from ..base import Preconditioner
 from .coverage import Coverage
-from .start import back_project_filled
-from .uniform import UniformModel
+from .start import back_project_filled, whole_sky_inverse
 
 log = logging.getLogger("linsep")
 
@@ -113,7 +111,7 @@ def _first_guess(system: HarmonicSystem, plain: HarmonicSystem, coverage: Covera
             blocks.append(np.linalg.inv(noise.covariance[first:, first:]))
     skies = np.empty((len(columns), space.size))
     residuals = np.empty_like(skies)
-    posterior = PerDegree(UniformModel(uniform, coverage).posterior, space)
+    posterior = whole_sky_inverse(uniform, coverage)
     for sky, (band, templates, unit) in zip(skies, columns, strict=True):
         is_level = unit[: templates.level_count].any()  # which is known in the holes too
         b = back_project_filled(uniform, coverage, [(band, templates.apply(unit))], fill=not is_level)

@@ -59,8 +59,8 @@ class Response:
         grid = observation.geometry
         lmax = min(noise.lmax, self.band_lmax[field.band])
         part = slice(noise.rows.start * grid.pixels.size, noise.rows.stop * grid.pixels.size)
-        gain = 1.0 if noise.modulation is None else noise.modulation.reshape(-1)
-        return Layer(grid.synthesis(lmax, noise.stokes, observation.seen[noise.rows]), part, gain)
+        assert noise.modulation is not None
+        return Layer(grid.synthesis(lmax, noise.stokes, observation.seen[noise.rows]), part, noise.modulation.ravel())
 
     def _table(self) -> np.ndarray:
         """`blocks`, with the columns of layered noise moved to rows of their own, after those of their band."""
@@ -75,10 +75,3 @@ class Response:
             for index in (index for field in self.layered if field.band == band for index in field.fields):
                 table.append(self.blocks[:, self.rows.index((band, self.fields[index].kind))] * (every == index))
         return np.stack(table, axis=1)
-
-
-def needing_layers(placed: Sequence[NoiseField], observations: Sequence[Observation]) -> tuple[NoiseField, ...]:
-    """Those that cannot go through their band's own transform, being modulated, or beside a filtered sky."""
-    return tuple(
-        field for field in placed if field.noise.modulation is not None or observations[field.band].filter is not None
-    )

@@ -20,7 +20,7 @@ from ..variation import Deviation, find_deviations
 from . import spectra, tables
 from .noise_fields import NoiseField, check_noise_spectra, enter_noise, fields_of, place_noise
 from .reach import lmax_reason, with_default_lmax, with_unresolved_sky
-from .response import Response, needing_layers
+from .response import Response
 from .unknowns import HarmonicUnknowns
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
@@ -71,7 +71,7 @@ class HarmonicSystem(System):
         covariance, mean, coupling = tables.prior_tables(components, fields, space, geometry)
         enter_noise(noise_fields, rows, blocks, covariance)
         deviations = tuple(find_deviations(observations, components, fields))
-        layered = needing_layers(noise_fields, observations)
+        layered = tuple(field for field in noise_fields if field.noise.modulation is not None)
         structured = [deviation.fields[0] for deviation in deviations] + [field.fields[0] for field in layered]
         tables.fix_modes_lost_to_offsets(covariance, blocks, observations, rows, structured)
         prior = HarmonicPrecision(space, covariance)
