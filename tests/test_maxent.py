@@ -39,7 +39,7 @@ class PatchSky:
         ]
         first, second = np.transpose(columns)
         self.components = [
-            ls.Component("sources", first, ls.EntropyPrior(SPECTRUM, m=m, alpha=alpha)),
+            ls.Component("sources", first, ls.EntropyPrior(SPECTRUM, m=m, alpha=alpha), lmax=len(SPECTRUM) - 1),
             ls.Component("field", second, ls.HarmonicPrior(SPECTRUM), lmax=len(SPECTRUM) - 1),
         ]
         self.m, self.problem = m, ls.Problem(self.bands, self.components, padding=0)

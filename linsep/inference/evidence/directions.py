@@ -19,10 +19,12 @@ from .parameters import FreeParameter, Model
 
 
 class Directions:
-    """Attributes:
-    table: (shell, element, parameter): the change in each element per unit of each parameter.
-    priors, noise, mixing: Where the three kinds lie among the elements.
-    row_changes, field_changes: Each element of the mixing changes A by the outer product of its rows in these two.
+    """Some parameters at one point. Unless `scored`, they are what the model does, not what is compared with data.
+
+    Attributes:
+        table: (shell, element, parameter): the change in each element per unit of each parameter.
+        priors, noise, mixing: Where the three kinds lie among the elements.
+        row_changes, field_changes: An element of the mixing changes A by the outer product of its rows in these.
     """
 
     def __init__(self, parameters: Sequence[FreeParameter], model: Model, basis: Basis, *, scored: bool = True) -> None:

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import logging
 from collections.abc import Callable, Mapping
-from dataclasses import dataclass, field, fields, replace
+from dataclasses import dataclass, field, replace
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -17,6 +17,7 @@ from ...solvers.sampling import check_request
 from .climb import Climb, Position
 from .family import Family, Point
 from .local_model import LocalModel, Regions
+from .record import Record
 from .refusals import require_measurable
 from .request import Bands, Noise, Priors, Request, Seds
 from .result import Fitted
@@ -26,15 +27,12 @@ from .solves import MOST_ITERATIONS, Solves
 from .start import spectral_start, suits
 from .summary import describe
 
-log = logging.getLogger("linsep")
-
 DEFAULT_STEPS = 100
 ROUGH = 3.0  # how near a smooth fit must come before bins of l are chosen, in standard errors
 PATIENCE = 10  # steps that bring the maximum no nearer, after which the climb has stalled
 NEARER = 0.7
 GOOD_ENOUGH_STALLED = 1.0  # standard errors from the maximum. A climb that stalls nearer than this has a result.
 MOST_UNSETTLED_STEPS = 3
-SAVED = ("smooth_start", "smooth", "start", "steps", "tol", *(own.name for own in fields(Position)))
 
 
 @dataclass(frozen=True)
@@ -96,7 +94,6 @@ class GaussianFit:
         require_term_roots(posterior.system, "a fit of the evidence")
         self.posterior = posterior
         self.options = options
-        self._record: dict[str, Any] = {key: options.saved[key] for key in SAVED if key in options.saved}
         self._now = Step(0, np.inf, 1, 0)
 
     def score(self, point: Point) -> Score:
@@ -115,128 +112,113 @@ class GaussianFit:
     def run(self) -> Fitted:
         options = self.options
         family = Family.around(self.posterior)
-        given = family.point(family.zero)
-        request = Request.of(family.origin, given.basis, options.fit, options.noise, options.seds, options.gains)
-        self._check_record(request)
+        basis = family.point(family.zero).basis
+        request = Request.of(family.origin, basis, options.fit, options.noise, options.seds, options.gains)
+        self._record = Record(f"{request}, seed {options.seed}, probes {options.probes}", options.saved, options.save)
         family = replace(family, parameters=request.parameters)
+        values = family.zero
         if request.to_bin:
-            family = self._with_chosen_bins(family, request)
+            family, values = self._with_chosen_bins(family, request)
         solves = Solves(options.seed, self.tick)
-        family, point, solves.sky = self._start(family, "start")
+        family, point, solves.sky = self._start(family, values, "start")
         require_measurable(family, point)
-        position, last, failure = self._climb(family, point, solves)
-        if last is None or not np.array_equal(position.values, last.values):
-            point = family.point(position.values, None if last is None else last.posterior)
-        start = None if last is None or solves.sky is None else point.basis.carried(solves.sky, last.basis)
+        last, failure = (point, None) if self._record.has_ended(options.tol) else self._climb(family, point, solves)
+
+        position = self._record.position
+        assert position is not None
+        point = family.point(position.values, last.posterior)
+        start = None if solves.sky is None else point.basis.carried(solves.sky, last.basis)
         del solves, last
-        values = describe(family, point, position, self._now.number)
-        posterior = replace(point.posterior.with_system(point.posterior.system), components=values.components)
+        maximum = describe(family, point, position, self._record.steps)
+        posterior = replace(point.posterior.with_system(point.posterior.system), components=maximum.components)
         mean = self.mean(posterior, start) if options.solve and failure is None else None
-        values = replace(values, applications=self._now.applications, converged=failure is None)
-        fitted = Fitted(values, posterior, mean, start, {i: own for i, own in enumerate(point.model.changes) if own})
+        maximum = replace(maximum, applications=self._now.applications, converged=failure is None)
+        fitted = Fitted(maximum, posterior, mean, start, {i: own for i, own in enumerate(point.model.changes) if own})
         if failure is not None:
-            raise ConvergenceError(failure, fitted)
+            raise ConvergenceError(
+                f"the evidence is about {position.distance:.3g} σ from its maximum {failure}", fitted
+            )
         return fitted
 
-    def _check_record(self, request: Request) -> None:
-        names = [
-            (type(p).__name__, p.owner, getattr(p, "form", ""), getattr(p, "name", "")) for p in request.parameters
-        ]
-        text = repr((names, list(request.to_bin), self.options.seed, self.options.probes))
-        self._record["request"] = text
-        if self.options.saved and str(self.options.saved.get("request")) != text:
-            raise InputError(
-                "the checkpoint is that of a solve, or of a fit with other parameters, seed or probes; "
-                "delete it to start afresh, or name another file"
-            )
-
-    def _remember(self, **arrays: Any) -> None:
-        self._record |= arrays
-        self.options.save(self._record)
-
-    def _start(self, family: Family, key: str) -> tuple[Family, Point, np.ndarray | None]:
+    def _start(self, family: Family, values: np.ndarray, stage: str) -> tuple[Family, Point, np.ndarray | None]:
         """The family with its lmax settled, where to climb from, and a rough solution there if one was found."""
-        point = family.point(family.zero)
+        point = family.point(values)
         if not suits(point):
             return family, point, None
-        if key in self._record:
-            family = family.with_lmax_for(self._record[key])
-            return family, family.point(self._record[key]), None
+        if (saved := self._record.values(stage)) is not None:
+            family = family.with_lmax_for(saved)
+            return family, family.point(saved), None
         point, x = spectral_start(family, point, self.tick)
-        self._remember(**{key: point.values})
+        self._record.add_values(stage, point.values)
         return family.with_lmax_for(point.values), point, x
 
-    def _with_chosen_bins(self, family: Family, request: Request) -> Family:
-        """The family around the smooth fit, with bins of l that the data can measure."""
-        family, point, _ = self._start(family, "smooth_start")
-        if "smooth" not in self._record:
-            values = point.values
-            if not suits(point):
+    def _with_chosen_bins(self, family: Family, request: Request) -> tuple[Family, np.ndarray]:
+        """The family that has bins of l on top of a smooth fit, and the values at that fit."""
+        family, point, _ = self._start(family, family.zero, "smooth_start")
+        if not suits(point):
+            if (values := self._record.values("smooth")) is None:
                 climb = Climb(family, self.score, Solves(self.options.seed, self.tick), 1, ROUGH)
-                for _, position in zip(range(PATIENCE), climb.steps(point), strict=False):
-                    values = position.values
-            self._remember(smooth=values)
-        point = family.point(self._record["smooth"])
+                values = [position.values for position in islice(climb.steps(point), PATIENCE)][-1]
+                self._record.add_values("smooth", values)
+            point = family.point(values)
         model = LocalModel(point.directions, Regions.of(point.basis))
-        information = self.posterior.agreed(np.einsum("lii->li", model.information))
-        return Family(self.posterior, point.model, request.binned(point.model, point.basis, information))
+        bins = request.bins(point.model, point.basis, self.posterior.agreed(np.einsum("lii->li", model.information)))
+        is_replaced = np.array([request.is_replaced_by_bins(parameter) for parameter in family.parameters])
+        kept = list(compress(family.parameters, ~is_replaced))
+        binned = Family(self.posterior, family.model(point.values * is_replaced), [*bins, *kept])
+        return binned, np.append(np.zeros(len(bins)), point.values[~is_replaced])
 
-    def _climb(self, family: Family, point: Point, solves: Solves) -> tuple[Position, Point | None, str | None]:
-        """The last position, the point of the last solves, and the reason if that is no maximum."""
+    def _climb(self, family: Family, point: Point, solves: Solves) -> tuple[Point, str | None]:
+        """Take steps and record them. It gives the point of the last solves, and the reason if that is no maximum."""
         options = self.options
-        if "values" in self._record:
-            position = Position(*(self._record[own.name][()] for own in fields(Position)))
-            self._now = replace(self._now, number=int(self._record["steps"]), probes=int(position.probes))
-            if position.converged and (position.distance <= options.tol or self._record["tol"] <= options.tol):
-                return position, None, None
-            point = family.point(position.values)
-        first = self._now.number
+        record = self._record
+        if record.position is not None:
+            point = family.point(record.position.values)
         climb = Climb(family, self.score, solves, options.probes, options.tol)
-        watchdog = _Watchdog()
-        self._now = replace(self._now, number=first + 1)
+        watchdog = _Watchdog(options.maxiter or DEFAULT_STEPS)
+        self._now = replace(self._now, number=record.steps + 1)
         for position in climb.steps(point):
-            failure = None if position.converged else watchdog.verdict(position)
-            if failure is not None and not position.was_cut_short and position.distance < GOOD_ENOUGH_STALLED:
+            failure = None if position.converged else watchdog.reason_to_stop(position)
+            if watchdog.has_stalled and position.distance < GOOD_ENOUGH_STALLED:
                 wider = position.covariance * (1 + position.distance**2)
-                position, failure = replace(position, converged=True, covariance=wider), None
-            self._remember(**vars(position), steps=self._now.number, tol=options.tol)
-            if (
-                failure is None
-                and not position.converged
-                and self._now.number - first >= (options.maxiter or DEFAULT_STEPS)
-            ):
-                failure = f"after {self._now.number} steps; raise `maxiter`"
-            if position.converged or failure is not None:
+                record.add_step(replace(position, converged=True, covariance=wider), options.tol)
                 break
-            self._now = Step(self._now.number + 1, position.distance, position.probes, self._now.applications)
-        if failure is not None:
-            failure = f"the evidence is still about {position.distance:.3g} σ from its maximum {failure}"
-        return position, climb.point, failure
+            record.add_step(position, options.tol)
+            if failure is not None:
+                return climb.point, failure
+            self._now = Step(
+                record.steps + (not position.converged), position.distance, position.probes, self._now.applications
+            )
+        return climb.point, None
 
 
 class _Watchdog:
-    """Ends a climb that is getting nowhere."""
+    """Ends a climb that is getting nowhere, or has taken the `most` steps."""
 
-    def __init__(self) -> None:
+    def __init__(self, most: int) -> None:
+        self._left = most
         self._nearest = np.inf
         self._idle = 0
         self._unsettled = 0
 
-    def verdict(self, position: Position) -> str | None:
-        """The reason to stop, if there is one."""
-        self._unsettled = (self._unsettled + 1) * position.was_cut_short
+    @property
+    def has_stalled(self) -> bool:
+        return self._idle >= PATIENCE and not self._unsettled
+
+    def reason_to_stop(self, position: Position) -> str | None:
+        """Call it after every step that has not converged."""
+        self._left -= 1
+        self._unsettled = self._unsettled + 1 if position.was_cut_short else 0
         self._idle += 1
         if position.distance < NEARER * self._nearest:
             self._nearest = position.distance
             self._idle = 0
         if self._unsettled >= MOST_UNSETTLED_STEPS:
             return (
-                f"because its solves do not settle in {MOST_UNSETTLED_STEPS * MOST_ITERATIONS} iterations. The "
+                f"and its solves do not settle in {MOST_UNSETTLED_STEPS * MOST_ITERATIONS} iterations. The "
                 "signal-to-noise is probably far above 1 at some lmax. Check the beams, lmax and the noise, "
                 "which needs noise_spectrum=Smoothed(fwhm) if the maps were smoothed"
             )
-        if self._idle >= PATIENCE:
-            return (
-                f"and has come no nearer in {PATIENCE} steps; fit fewer of the parameters that trade against each other"
-            )
-        return None
+        if self.has_stalled:
+            return f"and has come no nearer in {PATIENCE} steps; fit fewer of the parameters that trade with each other"
+        return None if self._left else "when its steps have run out; raise `maxiter`"

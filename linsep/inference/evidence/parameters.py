@@ -59,11 +59,13 @@ class Model:
 
 
 class FreeParameter(ABC):
-    """Attributes:
-    owner: The name of the component or the band.
-    """
+    """One fitted number. Its `owner` is the name of a component or a band."""
 
     owner: str
+
+    def __str__(self) -> str:
+        exact = [value for value in vars(self).values() if not isinstance(value, float)]
+        return f"{type(self).__name__}{exact}"
 
     @property
     def freedom(self) -> Freedom:

@@ -65,10 +65,16 @@ class Request:
             raise InputError("there is nothing to fit: name a component that has a prior, `noise`, `seds` or `gains`")
         return cls([*parameters, *mixing], [name for name, form in forms.items() if form == "bands"])
 
-    def binned(self, model: Model, basis: Basis, information: np.ndarray) -> list[FreeParameter]:
-        """The parameters with bins that the data can measure, given the table of the `information` in each field."""
-        kept = [p for p in self.parameters if not (isinstance(p, Spectral) and p.owner in self.to_bin)]
-        return [*(p for name in self.to_bin for p in _chosen_bins(model.components[name], basis, information)), *kept]
+    def is_replaced_by_bins(self, parameter: FreeParameter) -> bool:
+        return isinstance(parameter, Spectral) and parameter.owner in self.to_bin
+
+    def bins(self, model: Model, basis: Basis, information: np.ndarray) -> list[Spectral]:
+        """Those that the data can measure, given the table of the `information` in each field."""
+        return [own for name in self.to_bin for own in _chosen_bins(model.components[name], basis, information)]
+
+    def __str__(self) -> str:
+        """It tells requests apart, and holds no number that rounding could change."""
+        return ", ".join([*map(str, self.parameters), *(f"bins of {name!r}" for name in self.to_bin)])
 
 
 def levels(component: Component, basis: Basis) -> list[Spectral]:
