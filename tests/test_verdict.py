@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from faulty_skies import faulty_sky
+from faulty_skies import faulty_sky, field
 
 import linsep as ls
 from linsep.model.noise import Knee, Smoothed
@@ -46,6 +46,15 @@ def test_correlated_noise_that_is_stated_fits(fault):
     assert solution.verdict.level == "good"
     expected = band_fits(solution.system, solution.x)[0].chi_squared
     assert solution.verdict.bands["30"].chi_squared == pytest.approx(expected)
+
+
+def test_a_sky_that_goes_on_past_the_grid_fits():
+    cl = 6000 / np.maximum(np.arange(129.0), 2) ** 2
+    data = field(np.random.default_rng(1), cl, 16, fwhm=330.0)
+    band = ls.Band(frequency=100.0, data=data, variance=0.01, fwhm=330.0, pixel_window=False)
+    verdict = verdict_on([band], [ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(cl))])
+    assert verdict.bands["100 GHz"].ratio > 1.3
+    assert verdict.level == "good"
 
 
 def test_the_expected_chi_squared_is_that_of_the_dense_posterior():

@@ -42,15 +42,17 @@ class Comparison:
         self.expected_power = np.mean([trial.power for trial in trials], axis=0)
         self.ratio = found.square / self.expected if self.expected >= _LEAST_EXPECTED else np.nan
         self.power_ratio = found.power / np.where(self.expected_power >= _LEAST_EXPECTED, self.expected_power, np.nan)
-        # The sky past lmax is taken for white noise, but all of it may lie in one octave.
+        # The sky past lmax is taken for white noise, but all of it may lie in one octave, and none be absorbed.
         share = octaves.observation.unresolved_share
-        self._allowance = (octaves.edges[1:] > lmax + 1) * self.expected * share / (1 + share)
+        count = octaves.observation.noise.count
+        self._allowance = (octaves.edges[1:] > lmax + 1) * count * share / (1 + share)
+        self._most_expected = self.expected + max(count - self.expected, 0) * share / (1 + share)
         self.is_overstated = self.floor_start is not None or share > _NOTABLE_UNRESOLVED
 
     @property
     def has_excess(self) -> bool:
         """Whether χ² as a whole is too high."""
-        return bool(self._exceeds(self.found.square, self.expected, LARGEST_CHI_SQUARED))
+        return bool(self._exceeds(self.found.square, self._most_expected, LARGEST_CHI_SQUARED))
 
     @property
     def floor_start(self) -> float | None:

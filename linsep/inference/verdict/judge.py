@@ -88,7 +88,7 @@ def _without_excess(bands: Sequence[Comparison], fits: Mapping[str, BandVerdict]
         "spectrum stands out."
     )
     if any(band.is_overstated for band in bands):
-        detail += " Smoothed noise, or the sky past lmax, is modelled with a margin, which lowers χ²."
+        detail += " Smoothed noise, or the sky past lmax, is modelled only roughly, so χ² need not match."
     return Verdict("good", "The model fits.", detail, None, fits)
 
 
