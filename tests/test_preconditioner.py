@@ -5,9 +5,11 @@ from dataclasses import replace
 import healpy as hp
 import numpy as np
 import pytest
+import scipy.sparse.linalg
 from dense import ragged_mask, red_spectrum, sphere_sky
 
 import linsep as ls
+from linsep.model.lcdm import lcdm
 from linsep.simulate import draw_sky, planck_like, planck_like_mask
 
 NSIDE = 32
@@ -45,6 +47,17 @@ def small_polarised():
     return [band], [ls.Component("cmb", sed=[1.0], prior=ls.HarmonicPrior(np.outer([1, 0.3, 0.1, 0.2], cl)))]
 
 
+def small_pure_e():
+    band = ls.Band(frequency=100.0, data=np.zeros((2, 768)), variance=0.1, mask=np.arange(768) % 32 < 12, fwhm=600.0)
+    return [band], [ls.Component("cmb", sed=[1.0], prior=ls.HarmonicPrior(np.outer([0, 1, 0, 0], red_spectrum(12))))]
+
+
+def small_uneven_knee():
+    bands, components = small_sphere()
+    variance = np.exp(hp.pix2vec(8, np.arange(768))[0])
+    return [*bands[:2], replace(bands[2], variance=variance, noise_spectrum=ls.Knee(8, -2))], components
+
+
 def patch(shape=(48, 60), fwhm=6.0):
     y, x = np.indices(shape) / shape[0]
     mask, variance = np.abs(y - 0.5 - 0.05 * np.sin(9 * x)) > 0.12, np.exp(0.7 * np.sin(5 * x) * np.cos(4 * y))
@@ -62,6 +75,7 @@ def small_patch():
 
 
 SMALL = [small_sphere, small_dead_dipole, small_free_dipole, small_gap, small_polarised, small_patch]
+SMALL += [small_pure_e, small_uneven_knee]
 
 
 @pytest.mark.parametrize(
@@ -83,8 +97,20 @@ def test_is_symmetric_positive_and_zero_on_dead_modes(sky, kind):
     assert values[-1] < 100
 
 
-def iterations(bands, components, **options):
-    return ls.Problem(draw_sky(bands, components, 1).bands, components, **options).solve().iterations
+def iterations(bands, components):
+    """Those of a default solve, whose error is then measured by letting SciPy's CG go on for as many steps again."""
+    problem = ls.Problem(bands, components)
+    solution = problem.solve()
+    matrix = problem.system.matrix
+    residual = problem.system.rhs() - matrix @ solution.x
+    steps = solution.iterations + 5
+    miss, _ = scipy.sparse.linalg.cg(matrix, residual, rtol=1e-6, maxiter=steps, M=problem.solver.preconditioner)
+    assert (miss @ (matrix @ miss)) ** 0.5 <= solution.error <= 0.1
+    return solution.iterations
+
+
+def iterations_on_a_draw(bands, components):
+    return iterations(draw_sky(bands, components, 1).bands, components)
 
 
 @pytest.mark.parametrize(
@@ -93,33 +119,33 @@ def iterations(bands, components, **options):
 )
 def test_iterations_on_planck_like_skies(case, most):
     sky = planck_like(NSIDE, case)
-    assert ls.Problem(sky.bands, sky.components).solve().iterations <= most
+    assert iterations(sky.bands, sky.components) <= most
 
 
 def test_polarisation_costs_no_more_iterations():
     sky = planck_like(NSIDE, polarized=True, stokes_covariance=True)
-    assert ls.Problem(sky.bands, sky.components).solve().iterations <= 30
+    assert iterations(sky.bands, sky.components) <= 30
 
 
 @pytest.mark.parametrize(("value", "count"), [(0.0, 2), (np.inf, 2), (np.inf, 4), (1e14, 2)])
 def test_lowest_modes_may_be_dead_free_or_wide(value, count):
     sky = planck_like(NSIDE)
     drawn = draw_sky(sky.bands, with_low_modes(sky.components, 0.0, count), 1)
-    assert ls.Problem(drawn.bands, with_low_modes(sky.components, value, count)).solve().iterations <= 45
+    assert iterations(drawn.bands, with_low_modes(sky.components, value, count)) <= 45
 
 
 @pytest.mark.parametrize("offsets", [(True,) * 9, (False, True, True) * 3])
 def test_offsets_cost_no_more_iterations(offsets):
     sky = planck_like(NSIDE)
     bands = [replace(band, offsets=fit) for band, fit in zip(sky.bands, offsets, strict=True)]
-    assert ls.Problem(bands, sky.components).solve().iterations <= 30
+    assert iterations(bands, sky.components) <= 30
 
 
 def test_templates_that_look_like_a_component_cost_few_iterations():
     sky = planck_like(NSIDE)
     dust = {size: hp.ud_grade(sky.bands[-1].data, hp.npix2nside(size)) for size in (Z.size, Z.size // 4)}
     bands = [replace(band, templates={"dust": dust[band.data.size]}) for band in sky.bands]
-    plain, fitted = (ls.Problem(own, sky.components).solve().iterations for own in (sky.bands, bands))
+    plain, fitted = (iterations(own, sky.components) for own in (sky.bands, bands))
     assert fitted <= plain + 6
 
 
@@ -129,7 +155,7 @@ def test_every_band_with_its_own_mask():
     for index, band in enumerate(sky.bands):
         x, y, _ = hp.pix2vec(hp.get_nside(band.data), np.arange(band.data.size))
         bands.append(replace(band, mask=band.mask & (np.cos(0.7 * index) * x + np.sin(0.7 * index) * y < 0.6)))
-    assert ls.Problem(bands, sky.components).solve().iterations <= 60
+    assert iterations(bands, sky.components) <= 60
 
 
 HARD = {
@@ -151,18 +177,72 @@ def test_iterations_on_hard_single_bands(name):
     band, spectrum, most = HARD[name]
     band = {"variance": 1.0, "mask": planck_like_mask(NSIDE), "fwhm": 300.0, **band}
     component = ls.Component("sky", sed=[1.0], prior=ls.HarmonicPrior(one_spectrum(**spectrum)))
-    assert iterations([ls.Band(frequency=100.0, data=0 * Z, **band)], [component]) <= most
+    assert iterations_on_a_draw([ls.Band(frequency=100.0, data=0 * Z, **band)], [component]) <= most
 
 
 def test_spin_two_across_the_poles():
     band = ls.Band(frequency=100.0, data=np.zeros((2, Z.size)), variance=1.0, mask=np.abs(Z) < 0.6, fwhm=300.0)
     prior = ls.HarmonicPrior(np.outer([0, 1, 0.5, 0], one_spectrum()))
-    assert iterations([band], [ls.Component("sky", sed=[1.0], prior=prior)]) <= 20
+    assert iterations_on_a_draw([band], [ls.Component("sky", sed=[1.0], prior=prior)]) <= 20
+
+
+def test_bright_foregrounds():
+    sky = planck_like(NSIDE)
+    factors = {"synchrotron": 900, "freefree": 400}
+    components = [replace(c, prior=ls.HarmonicPrior(c.prior.cl * factors.get(c.name, 1))) for c in sky.components]
+    assert iterations_on_a_draw(sky.bands, components) <= 30
+
+
+def test_a_wide_beam_on_a_bright_sky_with_islands_in_the_mask():
+    mask = (np.abs(Z) > 0.5) | (np.arange(Z.size) % 997 == 0)
+    band = ls.Band(frequency=100.0, data=0 * Z, variance=1 / hp.nside2pixarea(NSIDE), mask=mask, fwhm=450.0)
+    component = ls.Component("sky", sed=[1.0], prior=ls.HarmonicPrior(red_spectrum(54, 1e9, -2.7)))
+    assert iterations_on_a_draw([band], [component]) <= 90
+
+
+PATCHES = {"round": X > 0.68, "separate": (X > 0.85) | (Y < -0.9) | (Z < -0.93), "ragged": planck_like_mask(NSIDE)}
+
+
+@pytest.mark.parametrize("name", PATCHES)
+def test_b_modes_far_below_e(name):
+    band = ls.Band(frequency=100.0, data=np.zeros((2, Z.size)), depth=2.0, mask=PATCHES[name], fwhm=240.0)
+    cl = lcdm(80, polarized=True) * np.array([[0], [1], [1], [0]])
+    assert iterations_on_a_draw([band], [ls.Component("cmb", sed=[1.0], prior=ls.HarmonicPrior(cl))]) <= 35
+
+
+def test_correlated_noise_under_a_depth_that_fades_towards_the_rim():
+    variance = 1 / np.maximum(X - 0.25, 0.05) ** 2
+    band = ls.Band(frequency=100.0, data=0 * Z, variance=variance, mask=X > 0.3, noise_spectrum=ls.Knee(20, -3))
+    component = ls.Component("sky", sed=[1.0], prior=ls.HarmonicPrior(one_spectrum(slope=-2.5)))
+    assert iterations_on_a_draw([band], [component]) <= 35
+
+
+def test_smoothed_noise_in_several_bands():
+    options = {"variance": 25.0, "mask": planck_like_mask(NSIDE), "fwhm": 240.0, "noise_spectrum": ls.Smoothed(240.0)}
+    bands = [ls.Band(frequency=ghz, data=0 * Z, **options) for ghz in (23.0, 41.0, 94.0)]
+    seds = {"cmb": [1.0, 1.0, 1.0], "synchrotron": [1.0, 0.17, 0.015]}
+    components = [ls.Component(name, sed=sed, prior=ls.HarmonicPrior(lcdm(130))) for name, sed in seds.items()]
+    assert iterations_on_a_draw(bands, components) <= 45
+
+
+@pytest.mark.parametrize("stokes", ["I", "IQU"])
+def test_steps_in_single_precision_reach_a_double_precision_answer(stokes):
+    mask = planck_like_mask(64)
+    data = np.zeros((len(stokes), mask.size)).squeeze()
+    band = ls.Band(frequency=100.0, data=data, variance=4.0, mask=mask, fwhm=400.0, offsets=True)
+    cl = one_spectrum() if stokes == "I" else np.outer([1, 0.3, 0.2, 0.1], one_spectrum())
+    components = [ls.Component("sky", sed=[1.0], prior=ls.HarmonicPrior(cl))]
+    problem = ls.Problem(draw_sky([band], components, 1).bands, components)
+    system = problem.system
+    solution = problem.solve(1e-5)
+    assert problem.solver.cheap_matrix is not None
+    plain = ls.cg(system.matrix, system.rhs(), 1e-6, preconditioner=problem.solver.preconditioner, start=solution.x)
+    assert (solution.x - plain.x) @ (system.matrix @ (solution.x - plain.x)) <= 1e-5**2
 
 
 @pytest.mark.parametrize("fwhm", [6.0, 0.0])
 def test_iterations_on_a_patch(fwhm):
-    assert iterations(*patch(fwhm=fwhm)) <= 25
+    assert iterations_on_a_draw(*patch(fwhm=fwhm)) <= 25
 
 
 @pytest.mark.parametrize("offsets", [False, True])
@@ -177,8 +257,11 @@ def test_small_maps_far_below_their_beams_are_solved_directly(offsets):
     assert problem.solve().iterations <= 3
 
 
-def test_the_first_guess_is_within_a_few_sigma_per_mode():
+@pytest.mark.parametrize("dead", [0, 2])
+def test_the_first_guess_is_within_a_few_sigma_per_mode(dead):
     sky = planck_like(NSIDE)
+    cmb, *foregrounds = sky.components
+    sky = draw_sky(sky.bands, [*with_low_modes([cmb], 0.0, dead), *foregrounds], 1)
     problem = ls.Problem(sky.bands, sky.components)
     system = problem.system
     start = problem.posterior.first_guess()
@@ -191,7 +274,11 @@ def test_another_prior_shares_the_work_on_masks():
     bands, components = small_sphere()
     first = ls.Problem(bands, components)
     first.solve()
-    kept = dict(first.posterior.preconditioners.cache)
-    second = first.with_components([replace(c, prior=ls.HarmonicPrior(c.prior.cl, theta=3.0)) for c in components])
-    assert second.solve().converged
-    assert second.posterior.preconditioners.cache == kept
+    (coverage,) = first.posterior.preconditioners.cache.values()
+    region = coverage.region(frozenset(coverage.exposures))
+    second = first.with_components([replace(c, prior=ls.HarmonicPrior(c.prior.cl, theta=30.0)) for c in components])
+    second.solve()
+    assert second.solver.preconditioner is not first.solver.preconditioner
+    (shared,) = second.posterior.preconditioners.cache.values()
+    assert region is not None
+    assert shared.region(frozenset(shared.exposures)) is region

@@ -1,12 +1,14 @@
 """The parts of the preconditioner for harmonic unknowns, against closed forms and dense matrices."""
 
 from dataclasses import replace
+from types import SimpleNamespace
 
 import healpy as hp
 import numpy as np
 import pytest
+import scipy.linalg
 import scipy.special
-from dense import sphere_sky
+from dense import sphere_sky, synthesis
 
 import linsep as ls
 from linsep.operators.base import FromFunctions
@@ -18,6 +20,8 @@ from linsep.preconditioners.harmonic.conditioning import conditioned
 from linsep.preconditioners.harmonic.coverage import Coverage
 from linsep.preconditioners.harmonic.gaps import choose_gaps
 from linsep.preconditioners.harmonic.grids import Resampler, grid_for, pixel_width
+from linsep.preconditioners.harmonic.islands import find_islands, island_covariance
+from linsep.preconditioners.harmonic.region import Region
 from linsep.preconditioners.harmonic.rim import RimModel
 from linsep.preconditioners.harmonic.uniform import UniformModel
 from linsep.simulate import planck_like
@@ -81,6 +85,33 @@ def test_a_power_law_fades_as_the_incomplete_gamma_function(slope):
     cell = rim.cell(50.0)
     distances = cell * (np.arange(96) + 0.5)
     np.testing.assert_allclose(rim.fade(50.0, cell)[0], scipy.special.gammainc(slope / 2, 50 * distances), atol=0.04)
+
+
+def test_the_nearby_depth_is_that_of_the_nearest_rim():
+    grid = Patch((128, 16), 1.0)
+    row = np.arange(128).repeat(16)
+    depth = np.select([row < 32, row >= 96], [9, 1], 0).astype(np.float32)
+    nearby = np.exp(Region(grid, depth == 0, depth, grid.modes(grid.lmax).ell[1], Resampler()).log_depth(grid))
+    assert nearby[row == 33] == pytest.approx(9, rel=0.15)
+    assert nearby[row == 94] == pytest.approx(1, rel=0.4)
+
+
+def test_the_block_around_an_island_is_the_covariance_of_the_hidden_data():
+    grid, lmax = Healpix(16), 32
+    x = hp.pix2vec(16, np.arange(grid.pixels.size))[0]
+    hidden = (x > 0.93) & (np.arange(x.size) != np.argmax(x))
+    ell = np.arange(lmax + 1.0)
+    signal = 2e3 * np.exp(-((ell / 12) ** 2))
+    channel = Channel([SimpleNamespace(stokes="I")], ell, np.ones((ell.size, 1)), np.empty(0), signal)
+    (islands,) = find_islands(channel, grid, Region(grid, hidden, (~hidden).astype(np.float32), 1.0, Resampler()))
+    np.testing.assert_array_equal(islands.pixels, np.flatnonzero(hidden))
+    blocks = island_covariance(islands, channel, lmax, grid.maps("I"), 0)
+    found = np.array([blocks @ (np.arange(x.size) == pixel) for pixel in islands.pixels])[:, hidden] / grid.pixel_area
+    y = synthesis(16, lmax) * grid.pixel_area**0.5
+    variance = signal[grid.modes(lmax).degree]
+    expected = y[hidden] @ np.linalg.solve(np.diag(1 / variance) + y[~hidden].T @ y[~hidden], y[hidden].T)
+    noise = np.eye(len(found))
+    np.testing.assert_allclose(scipy.linalg.eigvalsh(found + noise, expected + noise), 1, rtol=0.05)
 
 
 def model_of(bands, components):
