@@ -13,6 +13,7 @@ import sys
 import tempfile
 import time
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -36,12 +37,13 @@ def row(title, values, form="7.2f"):
     print(f"{title:24}", *(format(value, form) for value in values), flush=True)
 
 
-def print_pulls(nside, count):
+def print_pulls(nside, count, whole):
     """Every sky is weighted with the priors for r = 0, so one set-up serves all."""
-    model = ground_like(nside)
+    simulate = partial(ground_like, nside, one_over_f=whole)
+    model = simulate()
     edges = edges_for(model)
     ratios = np.repeat([0.0, 0.01], count)
-    skies = ([band.data for band in ground_like(nside, seed, r=r).bands] for seed, r in enumerate(ratios))
+    skies = ([band.data for band in simulate(seed, r=r).bands] for seed, r in enumerate(ratios))
     results = list(ls.Problem(model.bands, model.components).estimate_spectra_many({"cmb": edges}, skies))
     print(f"nside {nside}, {count} skies for each r, a set-up of {results[0].solves} solves")
     row("bin from l =", edges[:-1], "7d")
@@ -109,10 +111,10 @@ def main():
     parser.add_argument("--nside", type=int)
     parser.add_argument("--skies", type=int)
     parser.add_argument("--peer", default=sys.executable)
-    parser.add_argument("--whole", action="store_true", help="time six bands, foregrounds and 1/f noise")
+    parser.add_argument("--whole", action="store_true", help="the whole experiment, with 1/f noise")
     options = parser.parse_args()
     if options.what == "pulls":
-        print_pulls(options.nside or 32, options.skies or 400)
+        print_pulls(options.nside or 32, options.skies or 200, options.whole)
     elif options.what == "scatter":
         print_scatter(options.nside or 128, options.skies or 100, options.peer)
     else:
