@@ -127,6 +127,17 @@ def test_a_foreground_far_brighter_than_its_prior_does_not_bias_the_cmb():
     assert np.all(powers.error["cmb"]["TT"] < 0.5)
 
 
+def test_a_component_with_no_prior_is_projected_out():
+    sky = small_sky()
+    cmb, dust = sky.components
+    bands = [replace(band, mask=None, offsets=False) for band in sky.bands]
+    junk = healpy.synfast(spectra(1e6, 1e6, 1e6, 0), 4, new=True)
+    dirty = [band.data + dust.sed.response(band.frequency) * junk for band in bands]
+    problem = ls.Problem(bands, [cmb, replace(dust, prior=None, lmax=LMAX, stokes="IQU")])
+    clean, found = problem.estimate_spectra_many({"cmb": EDGES}, [[band.data for band in bands], dirty])
+    assert np.abs((flat(found.dl["cmb"]) - flat(clean.dl["cmb"])) / flat(clean.error["cmb"])).max() < 0.03
+
+
 def test_the_sky_past_lmax_biases_nothing_though_it_is_not_the_white_noise_that_solves_take_it_for():
     ell = np.arange(40)
     cl = np.where(ell > 10, 1.0, 0.01) * (ell > 1)

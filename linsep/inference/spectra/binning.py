@@ -27,6 +27,12 @@ def dl_to_cl(size: int) -> np.ndarray:
     return np.where(ell >= FIRST_MULTIPOLE, 2 * np.pi / np.maximum(ell * (ell + 1), 1), 0)
 
 
+def cl_to_dl(size: int) -> np.ndarray:
+    """l(l + 1)/2π from l = 0, and zero below the first multipole."""
+    ell = np.arange(size)
+    return (ell >= FIRST_MULTIPOLE) * ell * (ell + 1) / (2 * np.pi)
+
+
 @dataclass(frozen=True)
 class Binning:
     """The bins of one component. Bin b holds edges[b] ≤ l < edges[b + 1], and D_l is flat across it.
@@ -45,6 +51,10 @@ class Binning:
     @property
     def size(self) -> int:
         return len(self.edges) - 1
+
+    @property
+    def wanted_edges(self) -> tuple[int, ...]:
+        return self.edges[self.wanted.start : self.wanted.stop + 1]
 
     @property
     def spans(self) -> list[slice]:

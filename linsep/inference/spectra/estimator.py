@@ -9,23 +9,24 @@ from typing import Any
 
 import numpy as np
 
-from ...operators.small_matrices import scaled_inverse
 from ...posterior import Posterior
 from ...solvers.sampling import check_request
 from . import exact, unresolved
-from .binning import Binning, Layout, dl_to_cl, requested
+from .binning import Layout, requested
 from .checks import check_separable, with_guards
+from .decoupling import band_powers
 from .fields import Fields
 from .model import SkyModel
 from .moments import Moments
 from .probes import MEAN_ACCURACY, Prober, shared
-from .result import BandPowers, BySpectrum
+from .result import BandPowers
 
 # Without `probes`, the solves that may be spent are this many unknowns' worth, within these limits.
 WORK = 3e7
 FEWEST_SOLVES = 56
 MOST_SOLVES = 400
-PILOT_PAIRS = 2  # of simulations of the sky past lmax, which may go on to half as many solves again
+PILOT_PAIRS = 2  # of simulations of the sky past lmax. Further ones may take half as many solves as the probes.
+
 # A solve's error in z, in units of its noise, is at most the tolerance over the root of the share that is determined.
 # A probe's z has about one such unit per mode. With these, band powers stayed within 0.005 σ of the converged ones.
 RELATIVE_ERROR = 0.005
@@ -161,50 +162,4 @@ class SpectrumEstimator:
 
     def band_powers(self, mean: np.ndarray, moments: Moments) -> BandPowers:
         """From the posterior `mean` of a data set."""
-        layout = self.layout
-        matrix = layout.binned(moments.fisher)
-        inverse = scaled_inverse(matrix)
-        change = inverse @ (self._quadratic(mean) - moments.mean)
-        # The probes' noise in the Fisher matrix matters as far as the sky differs from the priors.
-        noise = (
-            np.diag([np.sum((scatter @ change) ** 2) for scatter in moments.fisher_scatter]) + moments.mean_covariance
-        )
-        probe_covariance = inverse @ noise @ inverse.T
-        scaled = inverse * moments.error_scale
-        covariance = scaled @ ((matrix + matrix.T) / 2) @ scaled.T + probe_covariance
-        windows = np.tensordot(inverse, moments.fisher, 1) * dl_to_cl(layout.multipoles)
-        with np.errstate(divide="ignore", invalid="ignore"):
-            prior = np.nan_to_num(layout.of_blocks(self.fields.covariance) / dl_to_cl(layout.multipoles), posinf=0)
-
-        parts: dict[str, dict[str, Any]] = {key: {} for key in ("dl", "windows", "leakage", "prior", "total", "edges")}
-        for binning in layout.binnings:
-            name = binning.component.name
-            tables = {xy: number for number, (own, xy) in enumerate(layout.spectra) if own is binning}
-            places = {xy: layout.places[name, xy][binning.wanted] for xy in tables}
-            response = {xy: {uv: windows[places[xy], tables[uv]] for uv in tables} for xy in tables}
-            parts["edges"][name] = np.array(binning.edges[binning.wanted.start : binning.wanted.stop + 1])
-            parts["prior"][name] = {xy: prior[number] for xy, number in tables.items()}
-            parts["windows"][name] = BySpectrum(name, {xy: response[xy][xy] for xy in tables})
-            parts["leakage"][name] = {xy: {uv: response[xy][uv] for uv in tables if uv != xy} for xy in tables}
-            expected = {xy: sum(response[xy][uv] @ prior[tables[uv]] for uv in tables) for xy in tables}
-            parts["dl"][name] = BySpectrum(name, {xy: expected[xy] + change[places[xy]] for xy in tables})
-            parts["total"][name] = {
-                kind: self._total_power(binning, kind, matrix, covariance - probe_covariance)[binning.wanted]
-                for kind in binning.fields
-            }
-        wanted = np.ix_(layout.wanted, layout.wanted)
-        return BandPowers(
-            covariance=covariance[wanted], probe_covariance=probe_covariance[wanted], solves=moments.solves, **parts
-        )
-
-    def _total_power(self, binning: Binning, kind: str, matrix: np.ndarray, covariance: np.ndarray) -> np.ndarray:
-        """The D_l of signal and noise together in each bin: adding as much again would double its error."""
-        row = binning.fields[kind]
-        shape = dl_to_cl(self.layout.multipoles)
-        squares, cubes = (self.model.moment(row, power) * shape**power for power in (2, 3))
-        alone = np.array([squares[span].sum() / cubes[span].sum() for span in binning.spans])
-        # What marginalising the other spectra adds to the error acts as more noise.
-        places = self.layout.places[binning.component.name, 2 * kind]
-        return alone * np.sqrt(
-            np.abs(np.diag(covariance)[places] / np.diag(scaled_inverse(matrix[np.ix_(places, places)])))
-        )
+        return band_powers(self._quadratic(mean), moments, self.layout, self.model)

@@ -76,9 +76,11 @@ class SkyModel:
         """The table (multipole, field) of the share of each mode's variance that the data determine."""
         return self.scale**2 * np.einsum("lii->li", self.fields.covariance)
 
-    def moment(self, field: int, power: int) -> np.ndarray:
-        """The table of Σ_m of the sky's mean of hⁿ, for one field alone."""
-        return self.fields.count * (self.area @ self.tables[:, :, field, field] ** power)
+    def total_power(self, field: int, spans: list[slice]) -> np.ndarray:
+        """The D_l of signal and noise together in each bin of one field. Adding as much again doubles its error."""
+        inverse_power = self.tables[:, :, field, field] * dl_to_cl(len(self.fields.count))
+        squares, cubes = (self.fields.count * (self.area @ inverse_power**power) for power in (2, 3))
+        return np.array([squares[span].sum() / cubes[span].sum() for span in spans])
 
     def effective_area(self, field: int, span: slice) -> float:
         """In steradians, the evenly observed area that would measure a bin of one field as well."""

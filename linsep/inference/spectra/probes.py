@@ -65,7 +65,7 @@ class Prober:
         while columns := list(islice(responses, len(rows))):
             yield dict(zip(rows, columns, strict=True))
 
-    def _spread(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
+    def _products(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         return self.layout.products(self.fields, first, second)
 
     def moments(self, modelled: Moments, limit: int) -> Moments:
@@ -87,13 +87,11 @@ class Prober:
 
     def _mean_samples(self, numbers: Sequence[int]) -> Iterator[np.ndarray]:
         """½ ξᵀD P H D⁻¹ξ for signs ξ, and the same of H̃. The scale D keeps a loud mode from drowning a quiet one."""
-        fields, layout = self.fields, self.layout
+        fields = self.fields
         scale = np.zeros(self.model.scale.shape)
-        for binning in layout.binnings:
-            for row in binning.fields.values():
-                scale[binning.edges[0] : binning.edges[-1], row] = self.model.scale[
-                    binning.edges[0] : binning.edges[-1], row
-                ]
+        for binning in self.layout.binnings:
+            binned = slice(binning.edges[0], binning.edges[-1]), list(binning.fields.values())
+            scale[binned] = self.model.scale[binned]
         scale = scale[fields.multipole].T
         inverse = np.divide(1, scale, out=np.zeros_like(scale), where=scale > 0)
 
@@ -102,12 +100,8 @@ class Prober:
             return inverse * [fields.modes.signs(rng) for _ in scale]
 
         for stack, response in self._responses(map(probe, numbers)):
-            yield (
-                layout.binned(
-                    np.array([self._spread(scale**2 * stack, y) for y in (response, self.model.apply(stack))])
-                )
-                / 2
-            )
+            products = [self._products(scale**2 * stack, image) for image in (response, self.model.apply(stack))]
+            yield self.layout.binned(np.array(products)) / 2
 
     def _fisher(self, modelled: np.ndarray, limit: int) -> tuple[Tally, int]:
         """The probes of the Fisher matrix, and the solves spent. Each round probes again the combs that need it."""
@@ -135,7 +129,8 @@ class Prober:
         """For each (comb, probe) of one component, the rows of that comb's band powers, by H and by H̃."""
         if not tasks:
             return
-        fields, layout = self.fields, self.layout
+        fields = self.fields
+        layout = self.layout
         binning = combs[tasks[0][0]].binning
         root_shape = np.sqrt(dl_to_cl(layout.multipoles))
         # Each bin and field enters with a response of about one per mode.
@@ -154,7 +149,9 @@ class Prober:
             modelled = {row: self.model.apply(stack) for row, (stack, _) in columns.items()}
             found = {}
             for xy, (f, g) in binning.spectra.items():
-                both = np.array([self._spread(columns[f][1], columns[g][1]), self._spread(modelled[f], modelled[g])])
+                both = np.array(
+                    [self._products(columns[f][1], columns[g][1]), self._products(modelled[f], modelled[g])]
+                )
                 for number, nearest in combs[comb].territories(layout.multipoles):
                     weight = sizes[number, f] * sizes[number, g] * (0.5 if f == g else 1)
                     found[layout.places[binning.component.name, xy][number]] = weight * both * nearest

@@ -14,7 +14,7 @@ from ...errors import InputError
 from ...io import band_powers as files
 from ...model.lcdm import lcdm, tensor
 from .amplitudes import AmplitudeFit, Measurements
-from .binning import SPECTRA, dl_to_cl
+from .binning import SPECTRA, cl_to_dl
 
 
 class UnmeasuredSpectrum(InputError, KeyError):
@@ -137,14 +137,12 @@ class BandPowers:
         if spectra and not set(spectra) & set(measured):
             raise measured.unmeasured(next(iter(spectra)))
         size = next(iter(self.windows[name].values())).shape[1]
-        shape = dl_to_cl(size)
         result = {}
         for xy in set(spectra) & set(measured):
             row = spectra[xy]
             if row.ndim != 1 or len(row) < self.edges[name][-1] or not np.isfinite(row[2:size]).all():
                 raise InputError(f"the theory's {xy} must be finite from l = 2 to {self.edges[name][-1] - 1} at least")
-            row = row[:size]
-            result[xy] = np.divide(row, shape[: len(row)], out=np.zeros(len(row)), where=shape[: len(row)] > 0)
+            result[xy] = np.pad(row[2:size], (2, 0)) * cl_to_dl(min(len(row), size))
         return result
 
     def _binned(self, name: str, theory: Mapping[str, np.ndarray]) -> BySpectrum:

@@ -76,10 +76,7 @@ def _reweighted(
 
 def _contradicted_others(estimator: SpectrumEstimator, mean: np.ndarray) -> dict[str, list[int]]:
     """The other components whose priors the data contradict, with the bins in which that shows."""
-    bins = max(
-        (binning.edges[binning.wanted.start : binning.wanted.stop + 1] for binning in estimator.layout.binnings),
-        key=len,
-    )
+    bins = max((binning.wanted_edges for binning in estimator.layout.binnings), key=len)
     found = {}
     for component in estimator.posterior.components:
         if component.name not in estimator.edges:
