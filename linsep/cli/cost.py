@@ -52,8 +52,8 @@ def announce(job: Job, work: Sequence[Work], size: int = 0) -> None:
     unknowns = "pixels" if problem.unknowns == "pixels" else "harmonic coefficients"
     job.terminal.say(
         f"{problem.system.space.whole_size:,} unknowns, which are {unknowns}. The whole run needs about "
-        f"{_size(memory)} of the {_size(steps[0].available_bytes)} of free memory, and roughly {duration(seconds)} "
-        f"with {workers}."
+        f"{_size(memory)} of memory, where {_size(steps[0].available_bytes)} is free, and roughly "
+        f"{duration(seconds)} with {workers}."
     )
 
 

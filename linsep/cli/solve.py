@@ -16,7 +16,7 @@ def check(job: Job) -> None:
     job.terminal.say()
     if job.learns:
         job.terminal.say(f"First to be learnt by evidence: {'; '.join(job.learns)}.")
-    cost.refuse_early(job, work)
+    cost.refuse_early(job, work=())  # the run itself may be meant for a larger machine
     cost.announce(job, work, Results(job, "solve").files.size())
     job.terminal.say(f"Nothing was solved. `linsep solve` will write its results in {job.run.output}.")
 
