@@ -14,12 +14,12 @@ from linsep.simulate import draw_sky
 DUST = ls.sed.Dust(beta=1.55, temperature=20.0, pivot=353.0)
 
 
-def dusty_sky(seed=0, **options):
+def dusty_sky(seed=0, dust=0.5, **options):
     """A CMB and dust in three bands under a mask."""
     rng = np.random.default_rng(seed)
     components = [
         ls.Component("cmb", ls.sed.CMB(), ls.HarmonicPrior(red(8, 10.0))),
-        ls.Component("dust", DUST, ls.HarmonicPrior(red(8, 0.5, -2.5))),
+        ls.Component("dust", DUST, ls.HarmonicPrior(red(8, dust, -2.5))),
     ]
     return draw_sky(blank_bands((192,), rng, fwhm=600.0, **options), components, rng).bands, components
 
@@ -76,7 +76,7 @@ def test_a_free_column_is_at_the_dense_maximum_with_its_errors():
 
 
 def test_the_index_of_a_component_with_no_prior_is_that_of_least_squares():
-    bands, components = dusty_sky(masked=False)
+    bands, components = dusty_sky(dust=1e3, masked=False)
     free = [replace(c, prior=None, lmax=8) for c in components]
 
     def problem(beta):

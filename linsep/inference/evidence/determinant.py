@@ -17,7 +17,8 @@ from ...solvers.cg import ConjugateGradient
 from ...solvers.lockstep import Task
 from ...solvers.logdet import probe_logarithm
 from ...solvers.trace import probe_inverse
-from .basis import basis_of
+from .basis import Basis, basis_of
+from .basis.base import factorised
 from .local_model import Regions, residual_projector
 from .solves import in_step
 
@@ -49,14 +50,14 @@ class Determinant:
         """About that of P⁻¹K among the held modes: how far the worst region falls short of the mean weight."""
         basis = self.basis
         precision = np.einsum("lij,lij->lj", basis.root, basis.root)
-        responses = [basis.whitened_response(depths * basis.weights) for depths in self._regions.depths]
+        _, responses = self._stiffened(0.0)
         diagonals = np.array([(response**2).sum(axis=1) + precision for response in responses])[:, basis.held]
         return float(np.max(self._regions.area @ diagonals / diagonals, initial=1))
 
     def sample(self, numbers: range, bias: float) -> np.ndarray:
         """(probe, 2): each one's estimate, and the bias that is left in it."""
         share = bias / 2 if self.length else bias
-        total = np.array(in_step(self._posterior, numbers, lambda number: [self._at_anchor(number, share)]))
+        total = np.array(in_step(self._posterior, numbers, lambda number: [self._anchor(number, share)]))
         if self.length:
             nodes, weights = np.polynomial.legendre.leggauss(int(self.length / NODE_SPACING) + 2)
             for index, (node, weight) in enumerate(zip(nodes, weights, strict=True)):
@@ -64,39 +65,58 @@ class Determinant:
                 total += self.length * weight / 2 * traces * [-1, 1]
         return total
 
+    def _stiffened(self, stiffness: float) -> tuple[Basis, list[np.ndarray]]:
+        """The basis with a stiffer prior, and its whitened response in each region."""
+        basis = basis_of(self.basis.stiffened(np.exp(stiffness))) if stiffness else self.basis
+        return basis, [basis.whitened_response(depths * basis.weights) for depths in self._regions.depths]
+
     @cached_property
-    def _anchor(self) -> tuple[ConjugateGradient, Callable[[int], np.ndarray], float]:
-        """At the stiff end: Lanczos on P⁻¹K, each probe's vector, and ln det P."""
-        basis = basis_of(self.basis.stiffened(np.exp(self.length))) if self.length else self.basis
+    def _anchor(self) -> Callable[[int, float], Task[tuple[float, float]]]:
+        """The task of one probe at the stiff end, given its number and its bias: Lanczos on P⁻¹K."""
+        basis, responses = self._stiffened(self.length)
         reference = basis.reference()
+        lanczos = ConjugateGradient(basis.system.matrix, reference.inverse)
+        tables = np.array([basis.root.mT @ basis.root + response.mT @ response for response in responses])
+        control = _control(basis, self._regions, _logarithms(tables, self._regions.area))
 
-        def vector(number: int) -> np.ndarray:
-            return reference.root.apply(basis.signs(self._seed, number, LANCZOS))
+        def probe(number: int, bias: float) -> Task[tuple[float, float]]:
+            signs = basis.signs(self._seed, number, LANCZOS)
+            value, left = yield from probe_logarithm(lanczos, reference.root.apply(signs), bias, self._each)
+            return reference.log_determinant + value - basis.has_even_reference * control(signs), left
 
-        return ConjugateGradient(basis.system.matrix, reference.inverse), vector, reference.log_determinant
-
-    def _at_anchor(self, number: int, bias: float) -> Task[tuple[float, float]]:
-        lanczos, vector, known = self._anchor
-        value, left = yield from probe_logarithm(lanczos, vector(number), bias, self._each)
-        return known + value, left
+        return probe
 
     def _traces(self, stiffness: float, node: int, numbers: range, bias: float) -> np.ndarray:
         """tr(K⁻¹S) at one node. Each node has its own probes, so that their errors average out along the path."""
-        system = self.basis.stiffened(np.exp(stiffness))
-        basis = basis_of(system)
+        basis, responses = self._stiffened(stiffness)
+        system = basis.system
         solver = self._posterior.with_system(system).solver
         fields = len(basis.fields)
-        table = np.broadcast_to(np.eye(fields), basis.root.shape).copy()
-        for area, depths in zip(self._regions.area, self._regions.depths, strict=True):
-            table -= (
-                area * residual_projector(basis, basis.whitened_response(depths * basis.weights))[:, :fields, :fields]
-            )
-        control = basis.operator(table)
-        known = basis.multiplicity @ np.einsum("lii->l", table)
+        tables = np.array([np.eye(fields) - residual_projector(basis, own)[:, :fields, :fields] for own in responses])
+        control = _control(basis, self._regions, tables)
 
         def probe(number: int) -> Task[tuple[float, float]]:
             signs = basis.signs(self._seed, number, PATH, node)
             value, left = yield from probe_inverse(solver, system.prior.root.apply_adjoint(signs), bias, self._each)
-            return known + value - system.space.dot(signs, control.apply(signs)), left
+            return value - control(signs), left
 
         return np.array(in_step(self._posterior, numbers, lambda number: [probe(number)]))
+
+
+def _logarithms(tables: np.ndarray, area: np.ndarray) -> np.ndarray:
+    """For each region's table of K, that of ln(R⁻¹KR⁻ᵀ), where RRᵀ is their mean."""
+    inverse, root, _ = factorised(np.tensordot(area, tables, 1))
+    whitener = root.mT @ inverse
+    values, vectors = np.linalg.eigh(whitener @ tables @ whitener.mT)
+    return vectors * np.log(np.where(values > 1e-14, values, 1))[..., None, :] @ vectors.mT
+
+
+def _control(basis: Basis, regions: Regions, tables: np.ndarray) -> Callable[[np.ndarray], float]:
+    """By how much ωᵀMω should exceed tr M for signs ω, if M is one of the `tables` in each region. Its mean is zero."""
+    coverage = (regions.depths > 0).mean(axis=1)
+    mean = float(regions.area @ coverage)
+    weights = regions.area * (coverage - mean)
+    spread = weights @ coverage
+    slope = np.tensordot(weights / spread if spread > 1e-12 else 0 * weights, tables, 1)
+    operator, trace = basis.by_coverage(np.tensordot(regions.area, tables, 1) - mean * slope, slope, mean)
+    return lambda signs: operator.domain.dot(signs, operator.apply(signs)) - trace

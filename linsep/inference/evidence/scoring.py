@@ -85,19 +85,18 @@ class Scoring:
         gradient = turn.T @ (gradient - self._precision * self.values)
         information = turn.T @ self.regularised(information) @ turn
         floor = np.clip(np.log(FLOOR_INFORMATION / np.diag(information)) / 2, -LARGEST_FALL, 0)
-        low = np.where(self.is_variance, np.expm1(floor), np.maximum(-self._stride, self._low - self.values))
-        room = self._high - self.values
-        # The distance takes no limit on a rise, or a variance that starts far too low would seem to have arrived.
-        high = np.where(self.is_variance, np.expm1(room), np.minimum(self._stride, room))
+        low = np.where(self.is_variance, np.expm1(floor), self._low - self.values)
+        high = np.where(self.is_variance, np.expm1(self._high - self.values), self._high - self.values)
         is_held = np.zeros(len(low), bool) if held is None else held.copy()
+        # The distance takes no limit on a step, or a variance that starts far too low would seem to have arrived.
         relative = _bounded_maximum(gradient, information, low, high, is_held)
         in_errors = np.abs(relative) / np.sqrt(np.diag(covariance(information)))
         distance = max(in_errors.max(), np.sqrt(abs(relative @ information @ relative) / len(relative)))
         waiting = [i for i, level in self._levels.items() if abs(np.log1p(relative[level])) > SHAPE_WAITS_ABOVE]
-        high = np.minimum(high, np.expm1(LARGEST_RISE))
-        if waiting or (relative > high).any():
+        longest = np.where(self.is_variance, np.expm1(LARGEST_RISE), self._stride)
+        if waiting or (np.abs(relative) > longest).any():
             is_held[waiting] = True
-            relative = _bounded_maximum(gradient, information, low, high, is_held)
+            relative = _bounded_maximum(gradient, information, low.clip(-longest), high.clip(None, longest), is_held)
         change = np.log1p(relative, out=relative.copy(), where=self.is_variance)
         for shape, level in self._levels.items():
             change[shape] /= max(1, 1 + relative[level])

@@ -211,6 +211,19 @@ class Basis(ABC):
     def stiffened(self, factor: float) -> System:
         """The system with `factor` times the precision in every prior."""
 
+    def by_coverage(self, hidden: np.ndarray, slope: np.ndarray, mean: float) -> tuple[Operator, float]:
+        """An operator near the table `hidden` + `slope` × the share of the bands that observe, and its exact trace.
+
+        Harmonic unknowns take the `mean` of that share.
+        """
+        table = hidden + mean * slope
+        return self.operator(table), float(self.multiplicity @ np.einsum("lii->l", table))
+
+    @property
+    def has_even_reference(self) -> bool:
+        """Whether `reference` is the mean over the sky of the tables of K."""
+        return True
+
     @abstractmethod
     def reference(self) -> Reference:
         """A matrix P near K whose determinant is known."""

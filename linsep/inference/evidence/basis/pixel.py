@@ -5,10 +5,12 @@ from dataclasses import replace
 from functools import cached_property
 
 import numpy as np
+import scipy.fft
 
 from ....errors import InputError
-from ....operators.base import BlockDiagonal, FromFunctions, Operator
+from ....operators.base import BlockDiagonal, Diagonal, FromFunctions, Operator
 from ....operators.harmonic import PerDegree
+from ....operators.patch import Patch
 from ....operators.per_pixel import PerPixel
 from ....operators.smoothing import SquaredLaplacian
 from ....solvers.logdet import Reference
@@ -141,11 +143,25 @@ class PixelBasis(Basis):
     def stiffened(self, factor: float) -> System:
         return replace(self.system, prior=self.system.prior.scaled(np.array(factor)))
 
+    def by_coverage(self, hidden: np.ndarray, slope: np.ndarray, mean: float) -> tuple[Operator, float]:
+        grid = self.system.geometry
+        coverage = np.mean([observation.seen[0] for observation in self.system.observations], axis=0)
+        modes = self.multiplicity * coverage.mean()  # on the sphere, the modes of one l are spread evenly
+        if isinstance(grid, Patch):
+            down, across = (scipy.fft.dct(np.eye(size), axis=0, norm="ortho") ** 2 for size in grid.grid)
+            modes = np.bincount(self.shell, grid.from_alm(down @ coverage.reshape(grid.grid) @ across.T, grid.lmax))
+        operator, trace = super().by_coverage(hidden, slope, 0.0)
+        where_seen = self.operator(slope) @ Diagonal(self.system.space, np.tile(coverage, len(self.fields)))
+        return operator + where_seen, trace + float(modes @ np.einsum("lii->l", slope))
+
+    @property
+    def has_even_reference(self) -> bool:
+        return not self._has_rest and bool(self.system.flat.live.all())
+
     def reference(self) -> Reference:
         """K with each band's weight spread evenly over the sky, or failing that, with each pixel on its own."""
-        system = self.system
-        is_even = not self._has_rest and system.flat.live.all()
-        return _without_lost_modes(self._even_reference() if is_even else self._local_reference(), system)
+        reference = self._even_reference() if self.has_even_reference else self._local_reference()
+        return _without_lost_modes(reference, self.system)
 
     def _even_reference(self) -> Reference:
         geometry = self.system.geometry
