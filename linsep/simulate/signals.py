@@ -12,16 +12,13 @@ from ..model.band import Band
 from ..model.component import Component
 from ..model.priors import PowerLawPrior
 from ..operators.geometry import Geometry
-from ..operators.harmonic import PerDegree
-from ..operators.precision import HarmonicPrecision
 from ..operators.spaces import ProductSpace
 from ..system import Observation
 from ..system.harmonic import spectra
 from ..system.harmonic.reach import goes_past
+from ..system.harmonic.tail import draw_tail, gaussian_fields, tail_end
 from ..system.prior_maps import coefficients, prior_terms
 from ..system.variation import resized
-
-LONGEST_TAIL = 3  # times the grid's last multipole; only a band with no beam and no pixel window sees further
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,7 +68,7 @@ def draw_signals(
     for component in _as_in_a_problem(bands, grids, components, grid.lmax):
         kinds = spectra.field_kinds(component, polarized)
         lmax = spectra.component_lmax(component, grid)
-        top = _tail_end(component, grid, lmax)
+        top = tail_end(component, grid, lmax)
         aliased = None
         if (given := {**maps, **alm}.get(component.name)) is not None:
             rows, _ = coefficients(given, "truth", component, kinds, grid, top, is_alm=component.name in alm)
@@ -79,7 +76,7 @@ def draw_signals(
             rows = _draw(component, kinds, grid, lmax, rng)
             if top > lmax:
                 rows = np.array([resized(row, grid, lmax, top) for row in rows])
-                rows += _tail(component, kinds, grid, lmax, top, rng)
+                rows += draw_tail(component, kinds, grid, lmax, top, rng)
             if grid.is_flat and goes_past(component, lmax):
                 aliased = grid.pixels.normal(rng)
         signals.append(Signal(component, lmax, top, dict(zip(kinds, rows, strict=True)), aliased))
@@ -103,13 +100,6 @@ def _as_in_a_problem(
     return [settled.get(component.name, component) for component in components]
 
 
-def _tail_end(component: Component, grid: Geometry, lmax: int) -> int:
-    given = spectra.given_spectra(component)
-    if given is None or not goes_past(component, lmax):
-        return lmax
-    return int(max(lmax, min(given.shape[1] - 1, LONGEST_TAIL * (grid.lmax + 1), grid.last_multipole)))
-
-
 def _draw(component: Component, kinds: str, grid: Geometry, lmax: int, rng: np.random.Generator) -> np.ndarray:
     """Rows (field, coefficient) from the prior, with its mean and its template."""
     if component.prior is None or component.prior.weight is None:
@@ -119,23 +109,4 @@ def _draw(component: Component, kinds: str, grid: Geometry, lmax: int, rng: np.r
     covariance = spectra.covariance(component, kinds, grid, lmax)
     covariance, mean, coupling = prior_terms(component, kinds, covariance, grid, lmax)
     space = ProductSpace([grid.modes(lmax)] * len(kinds))
-    return _gaussian(space, covariance, rng, coupling) + (0 if mean is None else mean)
-
-
-def _tail(
-    component: Component, kinds: str, grid: Geometry, lmax: int, top: int, rng: np.random.Generator
-) -> np.ndarray:
-    """Rows (field, coefficient) up to `top` that are zero up to `lmax`."""
-    covariance = spectra.covariance(component, kinds, grid, top)
-    covariance[: grid.modes(lmax).degrees] = 0
-    return _gaussian(ProductSpace([grid.modes(top)] * len(kinds)), covariance, rng)
-
-
-def _gaussian(
-    space: ProductSpace, covariance: np.ndarray, rng: np.random.Generator, coupling: np.ndarray | None = None
-) -> np.ndarray:
-    """C (Uᵀξ − Λt), where UᵀU = C⁻¹. It is zero on free modes."""
-    prior = HarmonicPrecision(space, covariance)
-    force = prior.root.apply_adjoint(space.normal(rng)) - (0 if coupling is None else coupling.reshape(-1))
-    held = np.where(prior.held[:, :, None] & prior.held[:, None, :], covariance, 0)
-    return PerDegree(held, space).apply(force).reshape(len(space.parts), -1)
+    return gaussian_fields(space, covariance, rng, coupling) + (0 if mean is None else mean)
