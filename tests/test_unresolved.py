@@ -72,7 +72,8 @@ def test_a_spectrum_that_ends_on_the_grid_keeps_its_lmax_and_adds_nothing(cl):
 
 def test_the_default_lmax_follows_the_grid_or_the_signal_to_noise():
     deep = ls.Problem([band()], [sky(LONG)])
-    assert deep.lmax == {"sky": 40}
+    assert deep.lmax == {"sky": 38}
+    assert ls.Problem([band(10.0)], [sky(LONG)]).lmax == {"sky": 40}
     assert "resolve" in deep.system.lmax_reasons["sky"]
 
     shallow = ls.Problem([band(1e4)], [sky(LONG)])
@@ -91,14 +92,14 @@ def test_the_tail_follows_a_new_prior_and_not_the_noise_scale():
     assert_allclose(problem.with_priors({"sky": ls.HarmonicPrior(LONG, 4.0)}).observations[0].unresolved, before / 4)
     (scaled,) = problem.with_components(problem.components, {"100 GHz": 50.0}).observations
     assert_allclose(1 / scaled.noise.weights, 5 + before[0])
-    (ended,) = problem.with_priors({"sky": ls.HarmonicPrior(LONG[:41])}).observations
+    (ended,) = problem.with_priors({"sky": ls.HarmonicPrior(LONG[:39])}).observations
     assert_allclose(ended.noise.weights, 10)
 
 
 def test_a_power_law_goes_on_past_its_lmax():
     for prior in (ls.PowerLawPrior(100.0, -2.0), ls.WhitePrior(100.0)):
         problem = ls.Problem([band()], [ls.Component("sky", [1.0], prior)])
-        expected = tail(100 * prior.shape(200), 40, hp.gauss_beam(np.radians(FWHM / 60), 200))
+        expected = tail(100 * prior.shape(200), problem.lmax["sky"], hp.gauss_beam(np.radians(FWHM / 60), 200))
         assert_allclose(problem.observations[0].unresolved, expected, rtol=2e-3)
 
 
@@ -119,7 +120,7 @@ def test_a_degraded_map_converges_with_honest_errors():
     draws = ls.Problem(model.bands, model.components).sample(4)
     real = (draws.mean.map("sky", fwhm=2 * FWHM) - model.map("sky", fwhm=2 * FWHM))[mask].std()
     stated = np.sqrt(np.mean(draws.error_map("sky", fwhm=2 * FWHM)[mask] ** 2))
-    assert model.lmax == {"sky": 40}
+    assert model.lmax == {"sky": 38}
     assert draws.mean.iterations <= 30
     assert 0.6 < real / stated < 1.3
 

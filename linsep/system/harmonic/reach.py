@@ -25,6 +25,10 @@ log = logging.getLogger("linsep")
 # A component ends where its power falls below this share of the noise, with all bands combined. The solution would
 # recover no more than that share of the power of later modes.
 FAINTEST_SIGNAL = 0.01
+# One that is still this strong where the grid ends stops a little sooner, which raises the tail that damps its ringing
+# around a mask. On a deep map at nside 32, that took 28 iterations in place of 37, for an error larger by 3%.
+STRONG_SIGNAL = 100.0
+STRONG_REACH = 0.95
 FEWEST_MODES = 121  # but it keeps so many (l ≤ 10), so that even a faint one has a level and a slope to fit
 NEGLIGIBLE_TAIL = 1e-5  # of a band's own variance; below this its noise is left as it is
 NOTABLE_TAIL = 0.1  # of the variance of a noise model, to which nothing can be added
@@ -73,8 +77,10 @@ def _default_lmax(observations: Sequence[Observation], component: Component) -> 
     power = _power(component, free=np.inf)[:, : resolved + 1]
     information = sum(_information(observations, band, component, resolved) for band in range(len(observations)))
     with np.errstate(invalid="ignore"):
-        matters = (power * information > FAINTEST_SIGNAL).any(axis=0)
-    lmax = int(np.flatnonzero(matters).max(initial=0))
+        signal = np.nan_to_num(power * information).max(axis=0)
+    lmax = int(np.flatnonzero(signal > FAINTEST_SIGNAL).max(initial=0))
+    if lmax == resolved and signal[lmax] > STRONG_SIGNAL and not finest.is_flat:
+        return DefaultLmax(round(STRONG_REACH * lmax), by_grid)
     if any(lmax == observation.geometry.resolved_lmax for observation in observations):
         return DefaultLmax(lmax, by_grid)
     lmax = min(max(lmax, _lmax_holding(FEWEST_MODES, finest)), resolved)
