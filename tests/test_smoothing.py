@@ -33,7 +33,7 @@ def test_operators_match_their_definitions(shape):
 
 def test_sparse_matrices_on_a_patch_are_b_minus_h():
     prior, g = LaplacianPrecision(Laplacian(grid_of(PATCH)), np.array([0.7])), dense_filter(PATCH)
-    np.testing.assert_allclose(prior.laplacian.filter.sparse().toarray(), g, atol=1e-15)
+    np.testing.assert_allclose(Laplacian(grid_of(PATCH)).filter.sparse().toarray(), g, atol=1e-15)
     np.testing.assert_allclose(prior.sparse().toarray(), 0.7 * np.eye(len(g)) - 0.7 * (2 * g - g @ g), atol=1e-15)
 
 
