@@ -10,6 +10,7 @@ import ducc0
 import numpy as np
 
 import linsep as ls
+from linsep.model.lcdm import lcdm
 from linsep.operators.car import Car
 from linsep.operators.car_layout import CarLayout
 from linsep.operators.geometry import ARCMIN
@@ -67,7 +68,7 @@ def components(lmax: int) -> list[ls.Component]:
     """The spectra end at `lmax`. Stretched in l as the pixels are, they keep their signal-to-noise per mode."""
     stretch = 2000 / lmax
     ell = np.maximum(np.arange(lmax + 1) * stretch, 2)
-    cmb = np.array([np.interp(ell, np.arange(2001), row) for row in ls.lcdm(2000, polarized=True)])
+    cmb = np.array([np.interp(ell, np.arange(2001), row) for row in lcdm(2000, polarized=True)])
     dust = np.outer([150, 2, 1, 0], 2 * np.pi / 80**2 * (ell / 80) ** -2.5)  # µK_RJ² at 353 GHz
     seds = {"cmb": (ls.sed.CMB(), cmb), "dust": (ls.sed.Dust(beta=1.55, temperature=19.6, pivot=353.0), dust)}
     held = stretch**2 * (np.arange(lmax + 1) > 1)
