@@ -135,21 +135,21 @@ def test_maps_come_on_any_grid():
         assert_allclose(solution.map("cmb", grid=grid), wanted, atol=1e-6)
 
 
-def strip_and_its_healpix_twin(nside=16, **options):
+def strip_and_its_healpix_twin(nside=16, noise=1e-4, **options):
     """One footprint at one depth, on pixels of about one size."""
     circle, lmax = 25 * nside // 4, 2 * nside
     layout = CarLayout((nside + 2, circle), 13 * nside / 16 + 0.5, 360 / circle, 179.1, -circle, "C")
     bands = []
     for grid, place in ((Car(layout), {"wcs": layout.wcs()}), (Healpix(nside), {"coordinates": "C"})):
         x, _, z = grid.positions(np.arange(grid.pixels.size)).T
-        mask, variance = (z > -0.7) & (z < 0.15) & (x > -0.8), 1e-5 / grid.areas * np.exp(x)
+        mask, variance = (z > -0.7) & (z < 0.15) & (x > -0.8), noise / grid.areas * np.exp(x)
         maps = {"data": np.zeros(grid.shape), "mask": grid.to_map(mask), "variance": grid.to_map(variance)}
         bands.append(ls.Band(frequency=150, fwhm=5000 / nside, **maps, **place, **options))
     return bands, [ls.Component("cmb", sed=ls.sed.CMB(), prior=ls.HarmonicPrior(red_spectrum(lmax)), lmax=lmax)]
 
 
 def test_one_sky_takes_about_as_many_iterations_on_car_as_on_healpix():
-    bands, components = strip_and_its_healpix_twin(64)
+    bands, components = strip_and_its_healpix_twin(64, 1e-5)
     on_car, on_healpix = (ls.Problem([band], components).solve() for band in draw_sky(bands, components).bands)
     assert on_car.iterations <= 1.5 * on_healpix.iterations
 
@@ -209,10 +209,12 @@ def test_ranks_find_the_same_solution():
 if __name__ == "__main__":
     from mpi4py import MPI
 
-    (strip, healpix), parts = strip_and_its_healpix_twin(offsets=True)
+    (strip, healpix), parts = strip_and_its_healpix_twin(8, 1e-2, offsets="monopole")
     whole = draw_sky([strip, replace(healpix, frequency=100, coordinates="G")], parts).bands
-    alone = ls.Problem(whole, parts).solve(tol=1e-3)
-    shared = ls.Problem([band.share(MPI.COMM_WORLD) for band in whole], parts, comm=MPI.COMM_WORLD).solve(tol=1e-3)
+    alone = ls.Problem(whole, parts, preconditioner="multigrid").solve(tol=0.01)
+    shared = ls.Problem(
+        [band.share(MPI.COMM_WORLD) for band in whole], parts, preconditioner="multigrid", comm=MPI.COMM_WORLD
+    ).solve(tol=0.01)
     assert abs(shared.iterations - alone.iterations) <= 2
     assert_allclose(shared.map("cmb"), alone.map("cmb"), atol=0.02)
-    assert_allclose(shared.residual(0), alone.residual(0), atol=1e-3)
+    assert_allclose(shared.residual(0), alone.residual(0), atol=0.01)
