@@ -125,7 +125,7 @@ def time_messages() -> None:
         messages.LONGEST_MESSAGE = length // pieces
         buffers = [[None if rank == ranks.rank else np.ones(length, np.uint8) for rank in range(2)] for _ in range(2)]
         laps = []
-        for _ in range(50):
+        for _ in range(200):
             began = time.perf_counter()
             ranks.exchange(*buffers)
             laps.append(time.perf_counter() - began)

@@ -26,6 +26,11 @@ def kernel(function: Any) -> Any:
     return compiled
 
 
+def has_compiled() -> bool:
+    """Whether this process has found no cached kernels, so that the others will need compiling too."""
+    return bool(_dot.stats.cache_misses)
+
+
 @singledispatch
 def beside(x: np.ndarray, constant: np.ndarray) -> np.ndarray:
     """`constant` on the device of `x`. It is copied there once, and the copy lasts as long as the original."""
