@@ -8,7 +8,7 @@ which is even in cos θ and advances two multipoles for two products. Since cos 
 
     Σ a_l λ_l = Σ_k s_k (ε_l+1 a_l + ε_l+2 a_l+2) P_k  +  cos θ Σ_k s_k a_l+1 P_k:
 
-an even and an odd part, which serve a ring and its mirror image alike (Ishioka 2018, J. Meteor. Soc. Japan 96, 241).
+an even and an odd part, which serve a ring and its mirror image alike. The scheme is Ishioka's.
 """
 
 import math
