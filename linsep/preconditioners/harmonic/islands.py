@@ -37,6 +37,7 @@ class Islands:
         positions, lost, log_depth: For those of all ranks: the centre, the share of the weight that is missing, and
             the logarithm of the depth nearby.
         members: (block, member): the places of each block's pixels in those three, the nearest first, and then −1.
+        shares: The weight of each block, which is less where many overlap.
     """
 
     grid: Geometry
@@ -45,6 +46,7 @@ class Islands:
     lost: np.ndarray
     log_depth: np.ndarray
     members: np.ndarray
+    shares: np.ndarray
 
 
 def find_islands(channel: Channel, grid: Geometry, region: Region) -> list[Islands]:
@@ -82,9 +84,11 @@ def _around(centres: np.ndarray, radius: float, size: int, grid: Geometry, regio
     if len(positions):
         distances, members = KDTree(positions).query(centres, size, distance_upper_bound=radius)
         members[np.isinf(distances)] = -1
+        centres = centres[members[:, 0] >= 0]
         members = members[members[:, 0] >= 0][:, (members >= 0).any(axis=0)]
+        overlapping = KDTree(centres).query_ball_point(centres, radius, return_length=True)
         lost, log_depth = (collect(grid.pixels, values[pixels]) for values in (lost, region.log_depth(grid)))
-        yield Islands(grid, pixels, positions, lost, log_depth, members)
+        yield Islands(grid, pixels, positions, lost, log_depth, members, np.minimum(tuning.MOST_OVERLAP / overlapping, 1))
 
 
 def _is_near(centres: KDTree, radius: float, grid: Geometry, pixels: np.ndarray) -> np.ndarray:
@@ -120,13 +124,14 @@ def _blocks(islands: Islands, channel: Channel, lmax: int, which: np.ndarray) ->
     widest = 2 * np.linalg.norm(islands.positions[members] - islands.positions[members[:, :1]], axis=2)[members >= 0]
     chords = np.linspace(0, widest.max() + 1 / lmax, int(KNOTS_PER_RADIAN * (widest.max() * lmax + 1)))
     profiles = grid.pixel_area * grid.radial_profiles(channel.ell[is_live], signal / (1 + signal), chords)
-    for block, row, profile, depth in zip(blocks, members, profiles, depths, strict=True):
+    factors = islands.shares[which] * grid.pixel_area / depths
+    for block, row, profile, factor in zip(blocks, members, profiles, factors, strict=True):
         own = row[row >= 0]
         lost = islands.lost[own].astype(np.float64)
         precision = squareform(CubicSpline(chords, -profile)(pdist(islands.positions[own])))
         np.fill_diagonal(precision, 1 / lost - profile[0] + tuning.LEAST_EIGENVALUE)
         covariance = _inverse(precision) - np.diag(lost)
-        block[: own.size, : own.size] = covariance * (grid.pixel_area / depth)
+        block[: own.size, : own.size] = factor * covariance
     return blocks
 
 

@@ -21,14 +21,14 @@ ROUNDING = 1e-20  # Gram-Schmidt leaves this share of a response's power by roun
 WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serves them
 WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
 GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
-UNSHARED = 3.0  # windows leave out the variance that channels share, up to this factor in any direction,
+UNSHARED = 4.0  # windows leave out the variance that channels share, up to this factor in any direction,
 RESTORED = 0.5  # and hold this share of the rest. Bright foregrounds want less of it, and weak B modes more.
 SLIGHT_SHARE = 0.03  # a band below this share of the leading one is left out of a channel's depth, to save time
 SINGLE_PRECISION_SIGNAL = 1e13  # summed over modes; past it, single precision's rounding leaks into the data
 
 # The white term: the variance, in units of the noise, that a hidden pixel gains besides the windowed prior
 WHITE = 3.5  # it grows as the root of the signal at lmax, where that is above one
-WHITE_REACH = 2.0  # it follows the depth of the data this far from the rim, in radians of phase at the channel's end
+WHITE_REACH = 4.0  # it follows the depth of the data this far from the rim, in radians of phase at the channel's end
 
 # The depth of the data near a hidden pixel, which the windows and the white term follow
 DEEP = 6.0  # the rim is solved at the typical depth and at this one, and windows go as a power between them
@@ -58,7 +58,7 @@ RINGING = 1e-3  # a smoothed mask below this is the transform's ringing, which m
 CELLS = 128
 HIDDEN_CELLS = 96
 LEAST_PHASE = 0.05  # radians of the wave per cell, so that the hidden cells span the whole fade
-SPILL = 0.25  # wide beams carry a hidden wave across the rim; the weaker components absorb all but this share
+SPILL = 0.15  # wide beams carry a hidden wave across the rim; the weaker components absorb all but this share
 LONGEST_WAVE = 0.4  # the beams are taken at this share of the wavenumber, since a level holds longer waves too
 
 # Levels
@@ -80,6 +80,7 @@ THIN_SCALE = 5.0  # the σ of a pixel's surroundings
 # For each size of block: the observed share of those surroundings below which an observed pixel needs one (it is ½ at
 # a straight rim), its radius, its most pixels, and the most blocks in a channel. A small one takes 2 ms and 0.25 MB.
 BLOCKS = ((0.06, 26.0, 700, 20), (0.27, 15.0, 256, 500))
+MOST_OVERLAP = 3.0  # blocks within one radius of each other that count fully, since each raises the top of MK by one
 BLOCK_SPACING = 0.4  # radii between the centres of blocks
 LEAST_LOST = 0.9  # a pixel that has more than the rest of its weight left is in no block
 LEAST_EIGENVALUE = 1e-7  # of a block's precision, whose spline is good to a tenth of this
