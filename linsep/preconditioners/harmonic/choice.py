@@ -9,7 +9,7 @@ import numpy as np
 from ...operators.harmonic import PerDegree
 from ...operators.small_matrices import scaled_inverse
 from ...system import HarmonicSystem
-from ...system.harmonic.checks import free_reach
+from ...system.harmonic.free_modes import free_reach
 from ...system.whole_sky import on_whole_sky
 from ..base import TYPICAL_LOWEST, Preconditioner
 from .assembly import harmonic_preconditioner
@@ -28,6 +28,7 @@ BASELINES = ("pseudo_inverse", "blocks")  # they ignore masks, and are there for
 MOST_MODES_PER_PIXEL = 0.45
 # On less of the sky than this, a free dipole or quadrupole is nearly a sum of the lower modes.
 LEAST_SKY_FOR_FREE_MODES = 0.5
+LEAST_EIGENVALUE = 1e-14  # of MK, about where rounding hides it
 
 
 class HarmonicPreconditioners:
@@ -80,7 +81,7 @@ class HarmonicPreconditioners:
         if any(system.space.any(~observation.seen) for observation in system.observations):
             # In a mask, K is the prior alone.
             prior_shares = np.einsum("lij,lji->li", covariance, system.prior.blocks)
-            lowest = float(prior_shares[system.prior.held].clip(1e-14).min(initial=lowest))
+            lowest = float(prior_shares[system.prior.held].clip(LEAST_EIGENVALUE).min(initial=lowest))
         return Preconditioner(operator, lowest, may_be_replaced=False)
 
     def _coverage(self, system: HarmonicSystem) -> Coverage:

@@ -16,6 +16,8 @@ from .grids import grid_for, pixel_width
 
 LEAST_CROWDING = 1e-12  # far from all data the sum is lost in rounding
 AT_RIM = 0.01  # a pixel that is crowded less has no observed neighbour
+LINE = 8  # the length of the line across a straight rim, times the lowest multipole
+KNOTS = 200  # in the table of the distance against the crowding
 
 
 def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell: float) -> np.ndarray:
@@ -23,7 +25,8 @@ def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell:
 
     `depth` is each pixel's weight over the typical one, and `lowest_ell` gives the size of the sky or the patch.
     """
-    width, seen = pixel_width(grid), ~hidden
+    width = pixel_width(grid)
+    seen = ~hidden
     company = smoothed(grid, seen.astype(np.float32), tuning.LONE_SCALE * width)
     density = entrywise(_density, np.float32, hidden, depth, company)
     del company
@@ -31,10 +34,10 @@ def clearance(grid: Geometry, hidden: np.ndarray, depth: np.ndarray, lowest_ell:
     del density
     distances, straight = _straight_rim(width, lowest_ell)
     near_rim = np.flatnonzero(hidden & (crowding > AT_RIM))
-    crowding[near_rim] += grid.neighbours(seen * depth**tuning.DEPTH_POWER_NEAR, near_rim) @ np.tile(
-        np.float32(tuning.NEIGHBOURS), 4
-    )
-    straight[0] += tuning.NEIGHBOURS[0] + 2 * tuning.NEIGHBOURS[1]
+    edge, corner = tuning.NEIGHBOURS
+    around = grid.neighbours(seen * depth**tuning.DEPTH_POWER_NEAR, near_rim)
+    crowding[near_rim] += around @ np.array([edge, corner] * 4, np.float32)
+    straight[0] += edge + 2 * corner
     # V^−½ is nearly proportional to the distance, also where a hole is smaller than a pixel's distance from a rim.
     roots = np.maximum.accumulate(np.append(0, straight**-0.5))
     distances = np.append(0, distances)
@@ -58,9 +61,8 @@ def smoothed(grid: Geometry, values: np.ndarray, sigma: float) -> np.ndarray:
 def _density(hidden: np.ndarray, depth: np.ndarray, company: np.ndarray) -> np.ndarray:
     """How much each pixel crowds. One with little `company`, the observed share around it, pins more than its area."""
     promotion = tuning.LONE / np.clip(company, tuning.RINGING, tuning.LONE)
-    return np.where(
-        hidden, tuning.FAINT_SHARE * depth**tuning.DEPTH_POWER_FAINT, promotion * depth**tuning.DEPTH_POWER_FAR
-    )
+    faint = tuning.FAINT_SHARE * depth**tuning.DEPTH_POWER_FAINT
+    return np.where(hidden, faint, promotion * depth**tuning.DEPTH_POWER_FAR)
 
 
 def octaves(width: float, lowest_ell: float) -> list[float]:
@@ -84,34 +86,40 @@ def _saturate(x: np.ndarray) -> np.ndarray:
 
 
 def _far_crowding(grid: Geometry, seen: np.ndarray, lowest_ell: float) -> np.ndarray:
-    width, finest = pixel_width(grid), grid
+    """The sum of the octaves, each of which smooths the one before on the coarsest grid that will do."""
+    width = pixel_width(grid)
+    finest = grid
     top = min(int(tuning.RESOLVED / width), grid.lmax)
     transform = finest.synthesis(top)
     total = np.zeros(transform.domain.size, np.float32)
-    modes, space = transform.apply_adjoint(seen) * np.float32(grid.pixel_area), transform.domain
+    space = transform.domain
+    modes = transform.apply_adjoint(seen) * np.float32(grid.pixel_area)
     for sigma in octaves(width, lowest_ell):
         weight = (width / sigma) ** 2
-        lmax = min(max(int(tuning.GAUSSIAN_END / sigma), int(4 * lowest_ell)), top)
+        lmax = min(max(int(tuning.GAUSSIAN_END / sigma), int(tuning.LEAST_OCTAVE_LMAX * lowest_ell)), top)
         smooth = PerDegree(smoothing_filter(finest.modes(lmax).ell, sigma, lmax), space, finest.modes(lmax))
         octave = smooth.apply(modes)
         PerDegree(np.full(len(smooth.blocks), weight), smooth.target, transform.domain).add_to(total, octave)
         if sigma > tuning.NARROWEST * width:
             grid = grid_for(grid, lmax)
             own = grid.synthesis(lmax)
-            modes, space = own.apply_adjoint(_saturate(own.apply(octave))) * np.float32(grid.pixel_area), own.domain
+            space = own.domain
+            modes = own.apply_adjoint(_saturate(own.apply(octave))) * np.float32(grid.pixel_area)
     return transform.apply(total)
 
 
 def _straight_rim(width: float, lowest_ell: float) -> tuple[np.ndarray, np.ndarray]:
     """Distances from a straight rim, and `_far_crowding` there."""
-    size = scipy.fft.next_fast_len(int(8 / (width * lowest_ell)) + 8, real=True)
-    rim, ell = size // 4, np.pi * np.arange(size) / (size * width)
-    modes, total = scipy.fft.dct(np.arange(size) < rim), np.zeros(size)
+    size = scipy.fft.next_fast_len(int(LINE / (width * lowest_ell)) + LINE, real=True)
+    rim = size // 4
+    ell = np.pi * np.arange(size) / (size * width)
+    modes = scipy.fft.dct(np.arange(size) < rim)
+    total = np.zeros(size)
     for sigma in octaves(width, lowest_ell):
         weight = (width / sigma) ** 2
         octave = modes * smoothing_filter(ell, sigma, min(tuning.GAUSSIAN_END / sigma, tuning.RESOLVED / width))
         total += weight * octave
         if sigma > tuning.NARROWEST * width:
             modes = scipy.fft.dct(_saturate(scipy.fft.idct(octave)))
-    picks = np.unique(np.geomspace(1, size - rim, 200).astype(int)) - 1
+    picks = np.unique(np.geomspace(1, size - rim, KNOTS).astype(int)) - 1
     return (picks + 0.5) * width, np.maximum(scipy.fft.idct(total)[rim + picks], LEAST_CROWDING)

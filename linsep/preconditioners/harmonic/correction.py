@@ -112,7 +112,8 @@ class Correction:
 
     def _noise(self, item: Placed) -> np.ndarray:
         """ν times the pixel area."""
-        channel, grid = item.channel, item.grid
+        channel = item.channel
+        grid = item.grid
         depth = mean_depth(channel.exposures, channel.shares(self._model.multiplicity), grid, self._coverage.resample)
         noise = self._is_main / depth
         if region := self._regions.get(channel.stokes):

@@ -1,5 +1,6 @@
 """Which bands see which pixels, and how deeply. Nothing here depends on the priors or on the scale of the noise."""
 
+from collections import Counter
 from collections.abc import Hashable, Iterable, Sequence
 from dataclasses import dataclass
 from functools import cached_property
@@ -7,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from ...operators.geometry import Geometry
+from ...operators.local_blocks import collect
 from ...system import Observation
 from . import tuning
 from .grids import Resampler, pixel_width
@@ -36,8 +38,8 @@ class Exposure:
         floor = np.float32(tuning.FAINT * np.exp(logarithm))
         self.hidden = weights < floor
         seen = seen[seen >= floor]
-        total, inverse = pixels.sum(seen), pixels.sum(1 / seen)
-        self.typical = float(np.sqrt(total / inverse)) if total else 0.0
+        total = pixels.sum(seen)
+        self.typical = float(np.sqrt(total / pixels.sum(1 / seen))) if total else 0.0
         self.hides_any = pixels.any(self.hidden)
 
     def _weights(self) -> np.ndarray:
@@ -111,7 +113,8 @@ class Coverage:
     def _find_region(self, exposures: list[Exposure]) -> Region | None:
         if not all(exposure.hides_any for exposure in exposures):
             return None
-        grid, resample = finest_grid(exposures), self.resample
+        grid = finest_grid(exposures)
+        resample = self.resample
         finest = [exposure for exposure in exposures if exposure.grid.pixel_area == grid.pixel_area]
         hidden = finest[0].hidden.copy()
         for exposure in finest[1:]:
@@ -151,21 +154,20 @@ def _census(exposures: list[Exposure], resample: Resampler) -> list[Gap]:
     if len(exposures) < 2 or not any(exposure.hides_any for exposure in exposures):
         return []
     grid = finest_grid(exposures).halved
-    ranks = grid.pixels.ranks
     gaps: dict[frozenset[Exposure], Gap] = {}
     hidden = [resample(exposure.hidden, exposure.grid, grid) for exposure in exposures]
     while True:
-        clean, some, every = np.ones(grid.pixels.size, bool), False, True
+        is_mixed = np.ones(grid.pixels.size, bool)
+        missing = np.zeros(grid.pixels.size, np.int32)
         for share in hidden:
-            clean &= (share == 0) | (share == 1)
-            some, every = some | (share == 1), every & (share == 1)
-        mixed = np.flatnonzero(clean & some & np.logical_not(every))
+            is_mixed &= (share == 0) | (share == 1)
+            missing += share == 1
+        mixed = np.flatnonzero(is_mixed & (missing > 0) & (missing < len(hidden)))
         packed = np.ascontiguousarray(np.packbits([share[mixed] == 1 for share in hidden], axis=0).T)
-        codes, counts = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_counts=True)
-        areas: dict[bytes, float] = {}
-        for part in ranks.collect(dict(zip(codes.tolist(), counts.tolist(), strict=True))):
-            for code, count in part.items():
-                areas[code] = areas.get(code, 0) + count
+        found = np.unique(packed.view(f"V{packed.shape[1]}")[:, 0], return_counts=True)
+        areas: Counter[bytes] = Counter()
+        for code, count in zip(*(collect(grid.pixels, own).tolist() for own in found), strict=True):
+            areas[code] += count
         for code in sorted(areas):
             flags = np.unpackbits(np.frombuffer(code, np.uint8))
             lost = frozenset(exposure for exposure, flag in zip(exposures, flags, strict=False) if flag)
@@ -173,4 +175,5 @@ def _census(exposures: list[Exposure], resample: Resampler) -> list[Gap]:
             gaps[lost] = Gap(lost, area, pixel_width(grid))
         if not areas or grid.halved is grid:
             return list(gaps.values())
-        hidden, grid = [resample(share, grid, grid.halved) for share in hidden], grid.halved
+        hidden = [resample(share, grid, grid.halved) for share in hidden]
+        grid = grid.halved

@@ -15,7 +15,7 @@ def choose_gaps(model: UniformModel, coverage: Coverage) -> list[frozenset[Expos
     gaps = coverage.gaps
     if not gaps:
         return []
-    degrees = np.unique(np.geomspace(1, len(model.ell), 24).round().astype(int)) - 1
+    degrees = np.unique(np.geomspace(1, len(model.ell), tuning.GAP_DEGREES).round().astype(int)) - 1
     posterior = model.without((), degrees)
     norm = np.sqrt(np.einsum("lii->li", posterior))
     dead = (norm == 0)[:, :, None] * np.eye(norm.shape[1])
@@ -29,7 +29,7 @@ def choose_gaps(model: UniformModel, coverage: Coverage) -> list[frozenset[Expos
         for gap in gaps:
             covered = base + sum(gains[lost] for lost in chosen if lost <= gap.lost)
             excess = np.linalg.eigvals(np.linalg.solve(covered, base + gains[gap.lost])).real.max(axis=1)
-            fits = model.ell[degrees] * gap.width > 0.5
+            fits = model.ell[degrees] * gap.width > tuning.GAP_PHASE
             scores.append(gap.area * np.log(max(excess[fits].max(initial=1) / tuning.TOLERATED, 1)))
         if max(scores) == 0:
             break

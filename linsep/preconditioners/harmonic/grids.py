@@ -9,6 +9,8 @@ from ...operators.geometry import Geometry
 from ...operators.spaces import ProductSpace, Space
 from . import tuning
 
+ALMOST_ONE = 0.999  # pixel areas closer than this differ by rounding
+
 
 def pixel_width(grid: Geometry) -> float:
     return float(grid.pixel_area**0.5)
@@ -43,11 +45,13 @@ class Resampler:
     def __call__(self, x: np.ndarray, source: Geometry, target: Geometry) -> np.ndarray:
         while source.pixels != target.pixels:
             halved = source.halved
-            step = halved if source.pixel_area < halved.pixel_area < 0.999 * target.pixel_area else target
+            is_between = source.pixel_area < halved.pixel_area < ALMOST_ONE * target.pixel_area
+            step = halved if is_between else target
             key = source.pixels, step.pixels
             if key not in self._steps:
                 self._steps[key] = source.resampler(step)
-            x, source = self._steps[key](x), step
+            x = self._steps[key](x)
+            source = step
         return x.astype(np.float32, copy=False)
 
     def release(self) -> None:

@@ -25,6 +25,7 @@ from .channels import Channel
 from .clearance import smoothed
 from .region import Region
 
+DEPTH_STEP = 0.3  # blocks whose ln depth rounds to the same multiple of this share a kernel
 KNOTS_PER_RADIAN = 20  # of phase, in the spline of the kernel, which is then good to 1e-8
 
 
@@ -52,7 +53,10 @@ class Islands:
 def find_islands(channel: Channel, grid: Geometry, region: Region) -> list[Islands]:
     """One set for each size of block, unless the channel is too weak to feel them. The region keeps the result."""
     reach = channel.reach(tuning.WINDOWED_SIGNAL)
-    if channel.stokes != "I" or np.interp(reach / 4, channel.ell, channel.signal) < tuning.ISLAND_SIGNAL:
+    if (
+        channel.stokes != "I"
+        or np.interp(tuning.ISLAND_WAVE * reach, channel.ell, channel.signal) < tuning.ISLAND_SIGNAL
+    ):
         return []
     step = round(np.log(reach) / np.log(tuning.ISLAND_SCALES))
     if (grid.pixels, step) not in region.islands:
@@ -88,7 +92,9 @@ def _around(centres: np.ndarray, radius: float, size: int, grid: Geometry, regio
         members = members[members[:, 0] >= 0][:, (members >= 0).any(axis=0)]
         overlapping = KDTree(centres).query_ball_point(centres, radius, return_length=True)
         lost, log_depth = (collect(grid.pixels, values[pixels]) for values in (lost, region.log_depth(grid)))
-        yield Islands(grid, pixels, positions, lost, log_depth, members, np.minimum(tuning.MOST_OVERLAP / overlapping, 1))
+        yield Islands(
+            grid, pixels, positions, lost, log_depth, members, np.minimum(tuning.MOST_OVERLAP / overlapping, 1)
+        )
 
 
 def _is_near(centres: KDTree, radius: float, grid: Geometry, pixels: np.ndarray) -> np.ndarray:
@@ -114,24 +120,27 @@ def island_covariance(islands: Islands, channel: Channel, lmax: int, maps: Produ
 
 def _blocks(islands: Islands, channel: Channel, lmax: int, which: np.ndarray) -> np.ndarray:
     """(1/lost − Ω k)⁻¹ − lost, by Woodbury's identity, with k the Wiener filter's kernel at the local depth."""
-    grid, members = islands.grid, islands.members[which]
+    grid = islands.grid
+    members = islands.members[which]
     blocks = np.zeros((len(members), members.shape[1], members.shape[1]), np.float32)
     if not len(members):
         return blocks
     is_live = channel.ell <= lmax
-    depths = np.exp(islands.log_depth[members[:, 0]], dtype=np.float64)
+    steps, kinds = np.unique(np.round(islands.log_depth[members[:, 0]] / DEPTH_STEP), return_inverse=True)
+    depths = np.exp(DEPTH_STEP * steps, dtype=np.float64)
     signal = depths[:, None] * channel.signal[is_live]
-    widest = 2 * np.linalg.norm(islands.positions[members] - islands.positions[members[:, :1]], axis=2)[members >= 0]
-    chords = np.linspace(0, widest.max() + 1 / lmax, int(KNOTS_PER_RADIAN * (widest.max() * lmax + 1)))
+    from_centre = np.linalg.norm(islands.positions[members] - islands.positions[members[:, :1]], axis=2)
+    widest = 2 * from_centre[members >= 0].max() + 1 / lmax
+    chords = np.linspace(0, widest, int(KNOTS_PER_RADIAN * widest * lmax))
     profiles = grid.pixel_area * grid.radial_profiles(channel.ell[is_live], signal / (1 + signal), chords)
-    factors = islands.shares[which] * grid.pixel_area / depths
-    for block, row, profile, factor in zip(blocks, members, profiles, factors, strict=True):
+    kernels = [CubicSpline(chords, profile) for profile in profiles]
+    for block, row, kind, share in zip(blocks, members, kinds, islands.shares[which], strict=True):
         own = row[row >= 0]
         lost = islands.lost[own].astype(np.float64)
-        precision = squareform(CubicSpline(chords, -profile)(pdist(islands.positions[own])))
-        np.fill_diagonal(precision, 1 / lost - profile[0] + tuning.LEAST_EIGENVALUE)
+        precision = squareform(-kernels[kind](pdist(islands.positions[own])))
+        np.fill_diagonal(precision, 1 / lost - profiles[kind, 0] + tuning.LEAST_EIGENVALUE)
         covariance = _inverse(precision) - np.diag(lost)
-        block[: own.size, : own.size] = factor * covariance
+        block[: own.size, : own.size] = covariance * (share * grid.pixel_area / depths[kind])
     return blocks
 
 

@@ -97,7 +97,7 @@ def _look_up(
     start: int,
     stop: int,
 ) -> None:
-    """profile × depth^power, both linear between the centres of the cells, and at most one."""
+    """profile × depth^power, both linear between the centres of the cells, and at most one. Shallow data count as typical."""
     last = profile.size - 1
     for pixel in range(start, stop):
         place = min(max(distance[pixel] / cell - 0.5, 0.0), last)
@@ -105,4 +105,4 @@ def _look_up(
         share = place - index
         value = profile[index] + share * (profile[index + 1] - profile[index])
         power = powers[index] + share * (powers[index + 1] - powers[index])
-        out[pixel] = min(value * np.exp(power * log_depth[pixel]), 1.0)
+        out[pixel] = min(value * np.exp(power * max(log_depth[pixel], 0.0)), 1.0)

@@ -50,12 +50,14 @@ class RimModel:
         mix = np.column_stack([np.interp(longest, self._ell, column) for column in self._mix.T])
         local = mix.sum(axis=0)
         local = np.outer(mix @ local, local) / (local @ local)
-        mix = local + tuning.SPILL * (mix - local)
-        data = mix @ mix.T * overlap[:count, :count]
+        seen = local + np.reshape(tuning.SPILL[: len(self._depths)], (-1, 1, 1)) * (mix - local)
+        data = seen @ seen.mT * overlap[:count, :count]
         weights = self._depths
         if count == tuning.CELLS:  # wide cells cut the spectrum short, and that cut must not ring
             weights = np.minimum(weights, 1 / signal[-1])
         pull = np.zeros(count)
         pull[0] = tuning.CELLS**0.5 / signal[0]
         shares = np.linalg.solve(weights[:, None, None] * data + np.diag(1 / signal), pull) @ hidden[:, :count].T
-        return np.clip(shares / np.clip(shares[:, -1:], np.finfo(np.float32).tiny, 1), 0, 1)
+        shares = np.clip(shares / np.clip(shares[:, -1:], np.finfo(np.float32).tiny, 1), 0, 1)
+        # A deep row may cross zero, and then no power of the depth would lead to it.
+        return np.maximum(shares, shares[0] / self._depths[:, None])

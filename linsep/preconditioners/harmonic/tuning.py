@@ -1,13 +1,24 @@
 """The tuning constants of the preconditioner for harmonic unknowns. They set its speed, and never the answer.
 
-Unless a comment says otherwise, a constant was chosen to give the fewest iterations over the cases of
-`bench/preconditioner.py`. Signals are signal-to-noise ratios per mode, and depths are weights over the typical weight.
+Unless a comment gives another reason, a constant was varied until Planck-like, ground-based and steep skies took the
+fewest iterations. `python -m bench.preconditioner --set NAME=VALUE` shows its effect on such skies. Most can change by
+a third at the cost of one iteration in twenty. TOP, SHIFT, RATIO and SMALLEST_HOLE shape the first window, and
+raising one of them by a quarter costs from a tenth to a third more iterations.
+
+Signals are signal-to-noise ratios per mode, and depths are weights over the typical weight.
 """
+
+# The cheap K
+FAINTEST_SIGNAL = 1e-7  # what is left out moves K by at most the root of this
+STRONGEST_MEAN_SIGNAL = 1e6  # past this, single precision's rounding of the field in the mask leaks into the data
+FEWEST_PIXELS = 40_000  # smaller transforms are hardly faster in single precision
 
 # Coverage
 FAINT = 0.15  # a pixel below this share of its band's geometric mean weight counts as hidden
 MOST_GAPS = 64  # the gaps that are considered; it only bounds the set-up's time
 MOST_CORRECTIONS = 12  # the gaps that are corrected, each of which costs about as much as the main mask
+GAP_DEGREES = 24  # the multipoles at which gaps are compared, evenly spaced in ln l
+GAP_PHASE = 0.5  # a wave fits in a gap if its l times the gap's width passes this
 TOLERATED = 5.0  # the variance in a gap may pass what the corrections give it by this factor, about the top of MK
 
 # The lowest multipoles
@@ -19,10 +30,11 @@ FREE_SIGNAL = 1e3  # what windows assume of a field that has no prior at all
 NO_SIGNAL = 1e-6  # below this a channel is empty
 ROUNDING = 1e-20  # Gram-Schmidt leaves this share of a response's power by rounding alone
 WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serves them
+LEAST_LMAX = 2  # of a channel, over the lowest multipole, so that spin 2 has modes
 WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
 GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
 UNSHARED = 4.0  # windows leave out the variance that channels share, up to this factor in any direction,
-RESTORED = 0.5  # and hold this share of the rest. Bright foregrounds want less of it, and weak B modes more.
+RESTORED = 0.45  # and hold this share of the rest. Bright foregrounds want less of it, and weak B modes more.
 SLIGHT_SHARE = 0.03  # a band below this share of the leading one is left out of a channel's depth, to save time
 SINGLE_PRECISION_SIGNAL = 1e13  # summed over modes; past it, single precision's rounding leaks into the data
 
@@ -32,7 +44,7 @@ WHITE_REACH = 4.0  # it follows the depth of the data this far from the rim, in 
 
 # The depth of the data near a hidden pixel, which the windows and the white term follow
 DEEP = 6.0  # the rim is solved at the typical depth and at this one, and windows go as a power between them
-DEPTH_RANGE = (1 / 3, 30.0)
+DEPTH_RANGE = (1 / 3, 30.0)  # as far as that power is trusted
 EVEN = 1.3  # within this factor of the typical depth everywhere, one solution of the rim will do
 TYPICAL_PULL = 0.003  # the weight of the typical depth, which takes over far from all data
 
@@ -45,6 +57,7 @@ NARROWEST = 1.4  # r⁻⁴ is a sum of Gaussians an octave apart, of which this,
 NEIGHBOURS = (0.3, 0.06)  # the rest of it comes from the pixels at edges and at corners.
 WIDEST = 1.5  # the last Gaussian's σ times the lowest multipole
 GAUSSIAN_END = 4.5  # each is cut where l σ reaches this
+LEAST_OCTAVE_LMAX = 4  # but not below this multiple of the lowest multipole
 DEPTH_POWER_FAR = 0.1  # deeper data crowd more,
 DEPTH_POWER_NEAR = 0.2  # and most at close range
 FAINT_SHARE = 1.5  # faint data cap the clearance near the length
@@ -55,10 +68,12 @@ SATURATION = 2.0  # how far sparse data are promoted between octaves
 RINGING = 1e-3  # a smoothed mask below this is the transform's ringing, which must not be promoted
 
 # The rim in one dimension
-CELLS = 128
+CELLS = 128  # so that a solution takes under a millisecond
 HIDDEN_CELLS = 96
 LEAST_PHASE = 0.05  # radians of the wave per cell, so that the hidden cells span the whole fade
-SPILL = 0.15  # wide beams carry a hidden wave across the rim; the weaker components absorb all but this share
+# Wide beams carry a hidden wave across the rim. The weaker components absorb all but this share of it, at the typical
+# depth and at DEEP, where what is left sets the top of MK.
+SPILL = (0.12, 0.27)
 LONGEST_WAVE = 0.4  # the beams are taken at this share of the wavenumber, since a level holds longer waves too
 
 # Levels
@@ -74,7 +89,8 @@ LEAST_WINDOW = 1e-6  # about the rounding of single precision
 SMALLEST_HOLE = 0.5  # pixels of clearance, below which the first window closes
 
 # Islands. Lengths are in radians of phase at the channel's last windowed multipole.
-ISLAND_SIGNAL = 1e3  # at a quarter of that multipole; for weaker channels the blocks save less than they cost
+ISLAND_WAVE = 0.25  # at this share of that multipole,
+ISLAND_SIGNAL = 1e3  # a channel must be this strong, or the blocks save less than they cost
 ISLAND_SCALES = 1.1  # islands are looked for anew when that multipole has changed by this factor
 THIN_SCALE = 5.0  # the σ of a pixel's surroundings
 # For each size of block: the observed share of those surroundings below which an observed pixel needs one (it is ½ at

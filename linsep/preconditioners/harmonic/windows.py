@@ -45,13 +45,13 @@ class Hidden:
 def place(channel: Channel, lmax: int, lowest_ell: float) -> Placed:
     """Put a channel on the coarsest grid that resolves `lmax`."""
     finest = finest_grid(channel.exposures)
-    lmax = min(max(lmax, int(2 * lowest_ell)), finest.lmax)
+    lmax = min(max(lmax, int(tuning.LEAST_LMAX * lowest_ell)), finest.lmax)
     return Placed(channel, lmax, grid_for(finest, lmax))
 
 
 def windowed_covariance(hidden: Sequence[Hidden], signal: np.ndarray, lowest_ell: float) -> Operator:
     """W Y F Yᵀ W on the maps of these channels, from the table `signal` of their covariance."""
-    ends = [max(item.channel.reach(tuning.WINDOWED_SIGNAL), int(2 * lowest_ell)) for item in hidden]
+    ends = [max(item.channel.reach(tuning.WINDOWED_SIGNAL), int(tuning.LEAST_LMAX * lowest_ell)) for item in hidden]
     levels = [tuning.TOP * max(ends)]
     while levels[-1] > tuning.LAST_LEVEL * lowest_ell:
         levels.append(levels[-1] / tuning.RATIO)
