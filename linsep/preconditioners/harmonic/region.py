@@ -97,7 +97,7 @@ def _look_up(
     start: int,
     stop: int,
 ) -> None:
-    """profile × depth^power, both linear between the centres of the cells, and at most one. Shallow data count as typical."""
+    """profile × depth^power, both linear between the centres of the cells. Shallow data count as typical."""
     last = profile.size - 1
     for pixel in range(start, stop):
         place = min(max(distance[pixel] / cell - 0.5, 0.0), last)
