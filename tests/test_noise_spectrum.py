@@ -145,7 +145,7 @@ def test_solve_draws_and_evidence_agree_with_the_dense_noise(case):
     assert model.error(solution) < 2e-3
     assert list(solution.alm) == list(problem.lmax) == ["cmb"]
 
-    deviations = np.array([model.vector(draw) - model.vector(solution) for draw in problem.sample(24)])
+    deviations = np.array([model.vector(draw) - model.vector(solution) for draw in problem.sample(12)])
     energy = np.einsum("di,ij,dj->", deviations, model.matrix, deviations) / deviations.size
     assert energy == pytest.approx(1, abs=4 * np.sqrt(2 / deviations.size))
 

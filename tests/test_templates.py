@@ -233,3 +233,15 @@ def test_a_bands_template_at_another_nside_is_regraded(nside, nest):
         for t in (template, regraded)
     )
     assert_allclose(found.templates.fixed, expected.templates.fixed, atol=1e-12)
+
+
+def test_a_new_prior_starts_the_templates_correction_from_the_last_one():
+    bands, components = sphere_sky(noise=0.01)
+    mimic = synthesis(8, 10) @ (bands[2].beam[ELL] * T)
+    bands[2] = replace(bands[2], templates={"dust": mimic})
+    weaker = [replace(c, prior=replace(c.prior, theta=0.4)) for c in components]
+    problem = ls.Problem(bands, components, preconditioner="multigrid")
+    problem.solve()
+    fresh = ls.Problem(bands, weaker, preconditioner="multigrid").solve(1e-4)
+    miss = problem.with_components(weaker).solve().x - fresh.x
+    assert miss @ fresh.system.matrix.apply(miss) <= 0.1**2

@@ -12,6 +12,7 @@ M is not vouched for, and the solver probes it.
 
 import logging
 from dataclasses import replace
+from weakref import WeakKeyDictionary
 
 import numpy as np
 import scipy.linalg
@@ -22,7 +23,7 @@ from ...operators.spaces import Space
 from ...operators.templates import MarginalisedNoise, TemplateMaps
 from ...solvers.lockstep import Task, run_together
 from ...solvers.recurrence import Recurrence
-from ...system import HarmonicSystem, Observation
+from ...system import Field, HarmonicSystem, Observation
 from ..base import Preconditioner
 from .coverage import Coverage
 from .start import back_project_filled, whole_sky_inverse
@@ -35,6 +36,9 @@ MOST_STEPS = 25  # of CG in a round, which is about one solve
 # Shares Σ/Γ of an amplitude's precision:
 WEAK = 0.5  # below this its mode is corrected,
 UNMEASURED = 1e-12  # and below this it is lost in rounding.
+
+# The last Eᵀ of each set of bands. For a prior that has moved a little, it needs next to no refinement.
+_earlier: WeakKeyDictionary[Coverage, tuple[tuple[Field, ...], np.ndarray]] = WeakKeyDictionary()
 
 
 def without_templates(system: HarmonicSystem) -> HarmonicSystem:
@@ -62,16 +66,15 @@ def with_templates(
     space = system.space
     lowest = simpler.expected_lowest
     skies, residuals, gamma, sigma = _first_guess(system, plain, coverage)
+    mixed = np.eye(len(skies))  # which amplitudes each row of `skies` belongs to
     for rounds in range(MOST_ROUNDS + 1):
         gains, basis = scipy.linalg.eigh(gamma, sigma)  # in this basis Σ = 1 and Γ is diagonal
-        skies = basis.T @ skies
-        residuals = basis.T @ residuals
+        skies, residuals, mixed = (basis.T @ rows for rows in (skies, residuals, mixed))
         bound = np.array([_dots(space, residuals, z) for z in simpler.operator.apply_many(list(residuals))]) / lowest
         excess, basis = np.linalg.eigh((bound + bound.T) / 2)
         if excess[-1] <= EXCESS or rounds == MOST_ROUNDS:
             break
-        skies = basis.T @ skies
-        residuals = basis.T @ residuals
+        skies, residuals, mixed = (basis.T @ rows for rows in (skies, residuals, mixed))
         rough = np.flatnonzero(excess > EXCESS)
         runs = [Recurrence(simpler.operator, space.zeros(), residuals[index].copy()) for index in rough]
         run_together([_refine(plain.matrix, run, lowest) for run in runs])
@@ -85,6 +88,8 @@ def with_templates(
             sigma[index, index] = 1 - run.gained
         values, vectors = np.linalg.eigh(sigma)  # rounding can leave it indefinite where the mimicry is exact
         sigma = vectors * np.maximum(values, UNMEASURED / 10) @ vectors.T
+    if rounds:
+        _earlier[coverage] = system.fields, np.linalg.inv(mixed) @ skies
     if lost := np.count_nonzero(gains > 1 / UNMEASURED):
         log.warning("%d combination(s) of the bands' offsets and templates look exactly like free components", lost)
     modes = Columns(space, list(skies[(gains > 1 / WEAK) & (gains <= 1 / UNMEASURED)]))
@@ -109,14 +114,18 @@ def _first_guess(system: HarmonicSystem, plain: HarmonicSystem, coverage: Covera
         if observation is not simpler and isinstance(noise, MarginalisedNoise):
             columns += [(band, noise.templates, unit) for unit in np.eye(len(noise.gram))[first:]]
             blocks.append(np.linalg.inv(noise.covariance[first:, first:]))
-    skies = np.empty((len(columns), space.size))
+    fields, earlier = _earlier.get(coverage, ((), ()))
+    if fields == system.fields and len(earlier) == len(columns):
+        skies = np.array([system.restrict(sky) for sky in earlier])
+    else:
+        skies = np.empty((len(columns), space.size))
+        posterior = whole_sky_inverse(uniform, coverage)
+        for sky, (band, templates, unit) in zip(skies, columns, strict=True):
+            is_level = unit[: templates.level_count].any()  # which is known in the holes too
+            b = back_project_filled(uniform, coverage, [(band, templates.apply(unit))], fill=not is_level)
+            sky[:] = system.restrict(posterior.apply(b))
+        coverage.resample.release()
     residuals = np.empty_like(skies)
-    posterior = whole_sky_inverse(uniform, coverage)
-    for sky, (band, templates, unit) in zip(skies, columns, strict=True):
-        is_level = unit[: templates.level_count].any()  # which is known in the holes too
-        b = back_project_filled(uniform, coverage, [(band, templates.apply(unit))], fill=not is_level)
-        sky[:] = system.restrict(posterior.apply(b))
-    coverage.resample.release()
     taken = []
     for sky, residual, (band, templates, unit) in zip(skies, residuals, columns, strict=True):
         v = plain.back_project_band(band, plain.observations[band].noise.apply(templates.apply(unit)))
