@@ -9,6 +9,7 @@ import numpy as np
 
 from .errors import InputError
 from .operators.batches import BATCH_BYTES
+from .operators.geometry import Geometry
 from .operators.healpix import Healpix
 from .operators.memory import GIB, available_memory, require_memory
 from .operators.threads import thread_count
@@ -25,7 +26,9 @@ BYTES_PER_CHANNEL_PIXEL = 12  # and of those of each channel
 BYTES_PER_HIDDEN_PIXEL_UNKNOWN = 500
 ITERATIONS_MASKED = 30
 ITERATIONS_FULL_SKY = 8
-PRECONDITIONER_SHARE = 0.6  # of the time of K
+BATCHED_TIME = 0.6  # of the bands' transforms in single precision, over that of exact ones
+MIXING_TIME = 1.4  # in M, for each unknown and component, over a transform's time for each pixel
+PIXEL_TIME = 8.0  # of an iteration on pixel unknowns, in pairs of transforms for each field
 
 
 @dataclass(frozen=True)
@@ -96,9 +99,8 @@ def work_called(name: str, count: int = 1) -> Work:
 def estimate(posterior: Posterior, work: Work = SOLVE) -> Resources:
     system = posterior.system
     iterations = ITERATIONS_MASKED if _hidden_share(system) > 1e-9 else ITERATIONS_FULL_SKY
-    per_pass = sum(_seconds_per_band(system, band) for band in range(len(system.observations)))
     sharing = system.space.ranks.size * min(posterior.groups.across.size, work.in_step)
-    seconds = work.solves * iterations * (1 + PRECONDITIONER_SHARE) * per_pass / sharing
+    seconds = work.solves * iterations * _seconds_per_iteration(system) / sharing
     return Resources(_memory(posterior, work), available_memory(), seconds)
 
 
@@ -164,16 +166,26 @@ def _special_cases(system: HarmonicSystem) -> int:
     return int(size * (4 * dead + 8 * VECTORS_PER_TEMPLATE * sum(len(o.band.templates) for o in observations)))
 
 
-def _seconds_per_band(system: System, band: int) -> float:
+def _seconds_per_iteration(system: System) -> float:
+    """K transforms each band. M transforms each field on a ladder of grids, and mixes all the fields."""
+    observations = system.observations
+    if not isinstance(system, HarmonicSystem):  # the data term is local, and the priors smooth each field
+        return PIXEL_TIME * len(system.fields) * _seconds_per_pair(system.geometry, "I", system.geometry.lmax)
+    reach = system.band_lmax
+    bands = sum(_seconds_per_pair(o.geometry, o.stokes, lmax) for o, lmax in zip(observations, reach, strict=True))
+    whole_sky = system.geometry.whole_sky(max(reach))
+    stokes = {"T": "I", "E": "QU"}
+    fields = sum(_seconds_per_pair(whole_sky, stokes[f.kind], f.lmax) for f in system.fields if f.kind in stokes)
+    products = system.space.whole_size * len({field.component for field in system.fields})
+    mixing = MIXING_TIME * products * _machine_rates(thread_count())[0]
+    return BATCHED_TIME * bands + fields + mixing
+
+
+def _seconds_per_pair(grid: Geometry, stokes: str, lmax: int) -> float:
     """A synthesis and its adjoint: an FFT's work for each pixel, and on the sphere lmax² for each ring."""
-    observation = system.observations[band]
-    pixels = observation.noise.domain.whole_size
     per_pixel, per_term = _machine_rates(thread_count())
-    if observation.geometry.is_flat:
-        return pixels * per_pixel
-    lmax = system.band_lmax[band] if isinstance(system, HarmonicSystem) else observation.geometry.lmax
-    spin_weight = {"I": 1, "QU": 4, "IQU": 5}[observation.stokes]
-    return pixels * per_pixel + spin_weight * np.sqrt(observation.geometry.pixels.whole_size) * lmax**2 * per_term
+    terms = 0 if grid.is_flat else {"I": 1, "QU": 4, "IQU": 5}[stokes] * np.sqrt(grid.pixels.whole_size) * lmax**2
+    return float(len(stokes) * grid.pixels.whole_size * per_pixel + terms * per_term)
 
 
 @cache

@@ -9,6 +9,10 @@ import linsep as ls
 from linsep.simulate import draw_sky
 
 FREQUENCIES = (30.0, 44.0, 70.0, 100.0, 143.0, 217.0)
+FAULTS = (
+    *("beam", "calibration", "noise level", "overstated noise", "smoothed noise", "1/f in one band"),
+    *("1/f in every band", "sources", "Gaussian component", "Galactic component", "lmax"),
+)
 RMS = 2.0
 SYNCHROTRON = ls.sed.PowerLaw(beta=-3.0, pivot=30.0)
 

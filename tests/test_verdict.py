@@ -4,7 +4,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
-from faulty_skies import faulty_sky, field
+from faulty_skies import SYNCHROTRON, faulty_sky, field
 
 import linsep as ls
 from linsep.model.noise import Knee, Smoothed
@@ -46,6 +46,15 @@ def test_correlated_noise_that_is_stated_fits(fault):
     assert solution.verdict.level == "good"
     expected = band_fits(solution.system, solution.x)[0].chi_squared
     assert solution.verdict.bands["30"].chi_squared == pytest.approx(expected)
+
+
+def test_stated_correlated_noise_does_not_hide_a_missing_component():
+    bands, components = faulty_sky("smoothed noise")
+    extra = field(np.random.default_rng(5), 300 / np.maximum(np.arange(16.0), 2) ** 2.7, 16)
+    stated = [replace(band, noise_spectrum=Smoothed(band.fwhm)) for band in bands]
+    stated = [replace(band, data=band.data + SYNCHROTRON.response(band.frequency) * extra) for band in stated]
+    verdict = verdict_on(stated, components)
+    assert (verdict.level, verdict.cause) == ("bad", "missing component")
 
 
 def test_a_sky_that_goes_on_past_the_grid_fits():

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 
 from ..io.files import naming
+from ..operators.kernels import has_compiled
 from ..operators.memory import GIB, require_memory
 from ..operators.threads import thread_count
 from ..report.tables import duration
@@ -14,6 +15,7 @@ BYTES_PER_OUTPUT_VALUE = 28  # the map, its Legendre coefficients, and its copie
 SECONDS_PER_PLOT = 0.08  # of which each band has one and each component about three
 SECONDS_PER_BYTE_WRITTEN = 1.5e-8
 SECONDS_TO_LOAD_KERNELS = 1.0
+SECONDS_TO_COMPILE_KERNELS = 20.0  # in the first run after installing
 
 
 def solving(job: Job) -> list[Work]:
@@ -43,7 +45,8 @@ def announce(job: Job, work: Sequence[Work], size: int = 0) -> None:
     """Say how much memory and time the run needs from here to its report, if its files take `size` bytes."""
     problem = job.problem
     steps = [estimate(problem.posterior, step) for step in (*work, VERDICT)]
-    seconds = sum(step.seconds for step in steps) + SECONDS_TO_LOAD_KERNELS + SECONDS_PER_BYTE_WRITTEN * size
+    seconds = sum(step.seconds for step in steps) + SECONDS_PER_BYTE_WRITTEN * size
+    seconds += SECONDS_TO_COMPILE_KERNELS if has_compiled() else SECONDS_TO_LOAD_KERNELS
     seconds += SECONDS_PER_PLOT * (len(problem.bands) + 3 * len(problem.components))
     memory = max(step.memory_bytes for step in steps)
     threads = thread_count()

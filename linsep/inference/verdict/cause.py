@@ -26,6 +26,7 @@ SMOOTHED = 0.3  # the power on the smallest scales, over the expected, below whi
 BELOW_LMAX = 0.4  # the ratio below the components' lmax over that above, if the excess is sky that they leave out
 ONE_MAP = 0.8  # the share of the excess in all bands that one map must explain
 ONE_BAND = 0.94  # the squared cosine between that map's pattern over the bands, and the pattern of one band's noise
+_LEAST_STAYING = 0.01  # of a band's noise in its residual; a rough trial cannot measure less
 
 
 @dataclass(frozen=True)
@@ -81,13 +82,15 @@ def _copy_of_the_sky(bands: Sequence[Comparison], misfits: Iterable[tuple[np.nda
         z, m = (octaves.analyse(octaves.whiten(octaves.observation.noise.apply(v))) for v in (residual, model))
         place = index, ["TEB".index(kind) for kind in octaves.kinds], slice(len(octaves.white))
         overlap[place] = octaves.product(z, m)
-        weight[place] = octaves.product(m, m) * np.clip(band.expected_power / np.maximum(octaves.white, 1), 0.01, 1)
+        stays = np.clip(band.expected_power / np.maximum(octaves.white, 1), _LEAST_STAYING / octaves.redness(), 1)
+        weight[place] = stays * octaves.product(m, m)
     # A prior pulls the model towards zero in all bands alike. A fault in one band sets them against each other.
     opposed = np.abs(overlap.sum(axis=0)) < 0.5 * np.abs(overlap).sum(axis=0)
     forms = np.stack([np.ones(shape[2]), 4.0 ** np.arange(shape[2])])
     projection = (overlap * opposed).sum(axis=1) @ forms.T
     gain = projection**2 / np.maximum((weight * opposed).sum(axis=1) @ forms.T**2, 1e-300)
-    excess = sum(np.maximum(band.found.power - band.expected_power, 0).sum() for band in bands)
+    # Where a field of noise takes part of the residual, χ² is that many times the power of the white rest.
+    excess = sum(np.sum(np.maximum(b.found.power - b.expected_power, 0) * b.octaves.redness()) for b in bands)
     index, is_beam = divmod(int(gain.argmax()), 2)
     if gain.max() <= COPY_SHARE * excess:
         return None

@@ -24,7 +24,8 @@ class Comparison:
     """The tables are (field, octave).
 
     An expected χ² of ν is a sum of squares of variance at most 1, so it has at least ν degrees of freedom. Taking ν
-    itself in the F test errs towards silence.
+    itself in the F test errs towards silence. A field of correlated noise makes every variance smaller by a known
+    factor. Half of that counts, since the rim of a mask keeps some of them large.
 
     Attributes:
         expected, expected_power: The trials' mean Σz², and its parts.
@@ -41,7 +42,10 @@ class Comparison:
         self.expected = float(np.mean([trial.square for trial in trials]))
         self.expected_power = np.mean([trial.power for trial in trials], axis=0)
         self.ratio = found.square / self.expected if self.expected >= _LEAST_EXPECTED else np.nan
-        self.power_ratio = found.power / np.where(self.expected_power >= _LEAST_EXPECTED, self.expected_power, np.nan)
+        most = octaves.white / np.maximum(self.expected_power, 1e-300)
+        self._gain = np.maximum(np.minimum(octaves.redness(), most) / 2, 1)
+        self._freedom = self._gain * self.expected_power
+        self.power_ratio = found.power / np.where(self._freedom >= _LEAST_EXPECTED, self.expected_power, np.nan)
         # The sky past lmax is taken for white noise, but all of it may lie in one octave, and none be absorbed.
         share = octaves.observation.unresolved_share
         count = octaves.observation.noise.count
@@ -69,7 +73,7 @@ class Comparison:
 
     def octaves_above(self, limit: float, level: float = 1.0) -> np.ndarray:
         """Where the power is significantly, and `limit` times, above that of noise of `level` times the variance."""
-        return self._exceeds(self.found.power / level, self.expected_power + self._allowance, limit)
+        return self._exceeds(self._gain * self.found.power / level, self._freedom + self._gain * self._allowance, limit)
 
     def _exceeds(self, found: np.ndarray | float, expected: np.ndarray | float, limit: float) -> np.ndarray:
         """Where nearly nothing is expected, what is found is still held against `_LEAST_EXPECTED`."""
@@ -100,7 +104,8 @@ class Comparison:
     @property
     def worst_octave(self) -> tuple[int, int] | None:
         """The field and the octave with the highest ratio among those that stand out."""
-        ratios = self.octaves_above(NOTABLE_POWER) * self.found.power / np.maximum(self.expected_power, _LEAST_EXPECTED)
+        ratios = self._gain * self.found.power / np.maximum(self._freedom, _LEAST_EXPECTED)
+        ratios *= self.octaves_above(NOTABLE_POWER)
         return divmod(int(ratios.argmax()), ratios.shape[1]) if ratios.any() else None
 
     @property
@@ -129,10 +134,14 @@ class Comparison:
         expected = np.sum(chosen * self.expected_power)
         return float(np.sum(chosen * self.found.power) / expected) if expected >= _LEAST_EXPECTED else np.nan
 
-    def as_fit(self, chi_squared: float) -> BandVerdict:
-        """`chi_squared` is rᵀN⁻¹r, which is Σz² unless the noise is correlated."""
-        expected = self.expected * (chi_squared / self.found.square if self.found.square else 1)
-        error = np.sqrt(2 * (1 + 1 / len(self.trials)) / np.maximum(self.expected_power, _LEAST_EXPECTED))
+    def as_fit(self, white: float, correlated: float) -> BandVerdict:
+        """`white` is rᵀN⁻¹r, which is Σz² for independent pixels. `correlated` is what a field of noise adds to χ².
+
+        The trials test only the white part, so the other is expected as it was found.
+        """
+        chi_squared = white + correlated
+        expected = self.expected * (white / self.found.square if self.found.square else 1) + correlated
+        error = np.sqrt(2 * (1 + 1 / len(self.trials)) / np.maximum(self._freedom, _LEAST_EXPECTED))
         ratios, errors = (dict(zip(self.octaves.kinds, table, strict=True)) for table in (self.power_ratio, error))
         count = self.octaves.observation.noise.count
         return BandVerdict(self.level, chi_squared, count, expected, self.octaves.edges, ratios, errors)

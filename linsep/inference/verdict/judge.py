@@ -45,7 +45,7 @@ def judge(
         weighted = noise.apply(residual)
         band = Comparison(octaves, octaves.reduce(weighted), [trial.residuals[index] for trial in trials], min(lmaxes))
         bands.append(band)
-        fits[band.name] = band.as_fit(noise.domain.dot(residual, weighted) + correlated[index])
+        fits[band.name] = band.as_fit(noise.domain.dot(residual, weighted), float(correlated[index]))
     too_high = [band for band in bands if band.has_excess or band.worst_octave or band.has_peaks]
     if not too_high:
         return _without_excess(bands, fits)

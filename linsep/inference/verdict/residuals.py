@@ -76,6 +76,17 @@ class Octaves:
         low = coefficients[:, self._is_low[self.modes.degree]]
         return Residual(space.sum(z), space.dot(z, z), self.product(coefficients, coefficients), low)
 
+    def redness(self) -> np.ndarray:
+        """(field, octave): the least power of the band's whole noise in each octave, over that of its white part."""
+        observation = self.observation
+        table = np.ones((len(self.kinds), self.modes.degrees))
+        for noise in observation.correlated:
+            power = noise.power[: self.modes.degrees].T
+            table[noise.rows, : power.shape[1]] += power * observation.mean_weight[noise.rows, None]
+        least = np.full((len(self.kinds), len(self.white)), np.inf)
+        np.minimum.at(least, (slice(None), self._octave), table)
+        return np.where(np.isfinite(least), least, 1.0)
+
     def low_octaves(self) -> np.ndarray:
         """The octave of each mode in `Residual.low`."""
         degree = self.modes.degree
