@@ -28,6 +28,7 @@ ITERATIONS_MASKED = 30
 ITERATIONS_FULL_SKY = 8
 BATCHED_TIME = 0.6  # of the bands' transforms in single precision, over that of exact ones
 MIXING_TIME = 1.4  # in M, for each unknown and component, over a transform's time for each pixel
+SECONDS_PER_PART = 7e-4  # of Python's own work in an iteration, for each band and each field
 PIXEL_TIME = 8.0  # of an iteration on pixel unknowns, in pairs of transforms for each field
 
 
@@ -65,10 +66,10 @@ class Work:
 # Measured on the demo's sky at nside 64 to 256.
 SOLVE = Work("the solve", 1)
 VERDICT = Work("the verdict", 0.35, vectors=2, maps=2)
-LEARNING = Work("the evidence fit", 3, in_step=3, vectors=5)
-LOG_EVIDENCE = Work("ln Z", 10, in_step=8, vectors=6)
-SPECTRA = Work("the estimate of spectra", 30, in_step=LARGEST_BATCH, vectors=6)
-INDEX_FIT = Work("the index fit", 5, vectors=2, maps=60)
+LEARNING = Work("the evidence fit", 3, in_step=4, vectors=12, maps=8)
+LOG_EVIDENCE = Work("ln Z", 30, in_step=8, vectors=6, maps=8)
+SPECTRA = Work("the estimate of spectra", 30, in_step=LARGEST_BATCH, vectors=6, maps=6)
+INDEX_FIT = Work("the index fit", 5, vectors=2, maps=70)
 TIME_IN_STEP = 0.4  # of a solve that shares its transforms with many, over that of one alone
 
 
@@ -100,7 +101,8 @@ def estimate(posterior: Posterior, work: Work = SOLVE) -> Resources:
     system = posterior.system
     iterations = ITERATIONS_MASKED if _hidden_share(system) > 1e-9 else ITERATIONS_FULL_SKY
     sharing = system.space.ranks.size * min(posterior.groups.across.size, work.in_step)
-    seconds = work.solves * iterations * _seconds_per_iteration(system) / sharing
+    overhead = SECONDS_PER_PART * (len(system.observations) + len(system.fields)) * system.space.ranks.size
+    seconds = work.solves * iterations * (_seconds_per_iteration(system) + overhead) / sharing
     return Resources(_memory(posterior, work), available_memory(), seconds)
 
 

@@ -50,7 +50,7 @@ def test_correlated_noise_that_is_stated_fits(fault):
 
 def test_stated_correlated_noise_does_not_hide_a_missing_component():
     bands, components = faulty_sky("smoothed noise")
-    extra = field(np.random.default_rng(5), 300 / np.maximum(np.arange(16.0), 2) ** 2.7, 16)
+    extra = field(np.random.default_rng(5), 300 / np.maximum(np.arange(8.0), 2) ** 2.7, 16)
     stated = [replace(band, noise_spectrum=Smoothed(band.fwhm)) for band in bands]
     stated = [replace(band, data=band.data + SYNCHROTRON.response(band.frequency) * extra) for band in stated]
     verdict = verdict_on(stated, components)
