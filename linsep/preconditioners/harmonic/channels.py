@@ -87,9 +87,10 @@ def decoupled(channels: Sequence[Channel], covariance: np.ndarray) -> tuple[list
     own = 1 / np.einsum("lii->li", scaled_inverse(total))
     scale = np.sqrt(own[:, :, None] * own[:, None, :])
     table = np.maximum(own - 1, 0)[:, :, None] * identity
-    may_be_short = np.abs(total / scale).sum(axis=2).max(axis=1) > tuning.UNSHARED  # by Gershgorin's theorem
+    unshared = min(tuning.UNSHARED[channel.stokes] for channel in channels)
+    may_be_short = np.abs(total / scale).sum(axis=2).max(axis=1) > unshared  # by Gershgorin's theorem
     values, vectors = np.linalg.eigh((total / scale)[may_be_short])
-    missing = (vectors * np.maximum(values - tuning.UNSHARED, 0)[:, None, :]) @ vectors.mT
+    missing = (vectors * np.maximum(values - unshared, 0)[:, None, :]) @ vectors.mT
     table[may_be_short] += tuning.RESTORED * missing * scale[may_be_short]
     borders = np.cumsum([channel.loading.shape[2] for channel in channels])[:-1]
     signals = np.split(np.einsum("lii->li", table), borders, axis=1)

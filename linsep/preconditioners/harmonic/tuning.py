@@ -33,8 +33,10 @@ WEIGHTED_SIGNAL = 0.1  # weaker modes do not feel uneven noise, and G alone serv
 LEAST_LMAX = 2  # of a channel, over the lowest multipole, so that spin 2 has modes
 WINDOWED_SIGNAL = 1.5  # weaker modes are left to the white term
 GAP_SIGNAL = 2.0  # a channel that a gap leaves weaker than this needs no correction there
-UNSHARED = 4.0  # windows leave out the variance that channels share, up to this factor in any direction,
-RESTORED = 0.45  # and hold this share of the rest. Bright foregrounds want less of it, and weak B modes more.
+# Windows leave out the variance that channels share, up to this factor in any direction. Bright foregrounds want it
+# high. In polarisation they overtake the B modes over a wide range of l, where a high one leaves many slow modes.
+UNSHARED = {"I": 5.0, "QU": 1.5}
+RESTORED = 0.5  # the share of the rest that windows hold
 SLIGHT_SHARE = 0.03  # a band below this share of the leading one is left out of a channel's depth, to save time
 SINGLE_PRECISION_SIGNAL = 1e13  # summed over modes; past it, single precision's rounding leaks into the data
 
@@ -104,7 +106,7 @@ LEAST_EIGENVALUE = 1e-7  # of a block's precision, whose spline is good to a ten
 # Correlated noise under an uneven depth
 MODULATED_SIGNAL = 3.0  # a noise field is divided by the depth where it is stronger than this
 MODULATED_END = 0.3  # and the product is kept as far as the field is this strong
-WIDER_NOISE = 4.0  # the factor on the prior of those modes, which centres the spectrum of MK on a tapered patch
+WIDER_NOISE = 5.0  # the factor on the prior of those modes, which centres the spectrum of MK on a tapered patch
 LEAST_FACTOR = 0.1  # shallower pixels are taken to have this ratio of the typical noise level to their own
 FILL_SCALE = 0.15  # the first σ that fills the mask, times the lowest multipole,
 FILL_STEP = 2**0.5  # the factor to the next,
