@@ -32,6 +32,7 @@ class Watch:
         harmless: A ‖e‖²_K too small to matter to the measure. Without it, the better the start, the less there is to
             gain and the further a solve must go.
         spacing: For a costly measure, the factor by which the steps grow between one look at it and the next.
+        is_rough: Whether the cheap matrix will do for the start's residual, as it does if the start is not bright.
         each: Called with every application of K.
     """
 
@@ -40,6 +41,7 @@ class Watch:
     harmless: float = 0.0
     spacing: float = 1.0
     most_steps: int = DEFAULT_MAXITER
+    is_rough: bool = False
     each: Callable[[], None] = lambda: None
 
 
@@ -65,7 +67,8 @@ def solve_until_settled(
     run = Recurrence(solver.preconditioner, np.zeros_like(b), b.copy())
     energy = 0.0
     if start is not None:
-        energy = yield from _begin_at(device.put(start), run, solver.matrix)
+        matrix = solver.cheap_matrix if watch.is_rough and solver.cheap_matrix is not None else solver.matrix
+        energy = yield from _begin_at(device.put(start), run, matrix)
         watch.each()
     del start
     yield from run.turn()

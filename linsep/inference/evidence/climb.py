@@ -18,11 +18,13 @@ from .solves import Probe, Solves
 NEAR = 10.0  # standard errors from the maximum, within which all the probes are used
 STEPS_BY_MODEL = 2  # further off, the model steers narrow bins for this many steps before the probes are asked
 STEERING_PROBES = 2  # that measure the Fisher matrix, until the last step needs it for the errors
+NOISE_SHARE = 0.5  # of the probes' noise, which is as near as a climb comes
+USUAL_TOLERANCE = 0.1  # unless it is asked for less than this
 SOLVE_TOLERANCE = 0.4  # the share of the fit's tolerance that its solves may take
 SOLVE_SHARE = 0.02  # a step's solves may misplace it by this share of its length,
 NEXT_SOLVE_SHARE = 0.01  # and by this share of the length of the step before
 FASTEST_CONTRACTION = 0.15  # no step is trusted to leave less than this share of the distance
-LAST_STEP = 0.05  # errors are measured before the last step, and hold only if it changes no value by more
+LAST_STEP = 0.15  # errors are measured before the last step, and hold only if it changes no value by more
 CHEAP = 10_000  # unknowns, up to which probes cost next to nothing
 LEAST_UNCONTROLLED = 0.05  # what the model's estimate of a probe's variance misses, as a share of the statistical one
 
@@ -46,7 +48,7 @@ class Position:
 
     Attributes:
         distance: From the maximum, in standard errors, as well as it is known.
-        covariance: Of the values, with the noise of the probes.
+        covariance: Of the values, with the noise of the probes and the distance that is left.
         misfit, misfit_ell: The table of twice the gradient in each prior before the step, and its multipoles.
         was_cut_short: Whether a solve of the step had not settled.
     """
@@ -99,6 +101,12 @@ class Climb:
         self._measurement: Measurement | None = None
         self._is_controlled = np.ones(len(family.parameters), bool)
         self._lengths = [np.inf]
+        self._probe_noise = 0.0
+
+    @property
+    def _tolerance(self) -> float:
+        """The probes put the maximum itself off by their noise, so coming much nearer than that gains nothing."""
+        return max(self._tol, NOISE_SHARE * self._probe_noise * min(self._tol / USUAL_TOLERANCE, 1))
 
     def steps(self, point: Point) -> Iterator[Position]:
         """Climb from a `point` until converged."""
@@ -117,20 +125,20 @@ class Climb:
         solves = self._solves
         scoring = self._scoring
         solves.move_to(self.point, score, model)
-        precision = max(SOLVE_TOLERANCE * self._tol, NEXT_SOLVE_SHARE * self._lengths[-1])
+        precision = max(SOLVE_TOLERANCE * self._tolerance, NEXT_SOLVE_SHARE * self._lengths[-1])
         rough = self._modelled(score, model)
         rough = rough if self._measurement is None else self._measurement.completed_by(rough)
         watch = _step_watch(model, covariance(scoring.regularised(rough)), precision)
         probes, data = solves.run(range(self._count), watch, with_data=True)
         assert data is not None
-        is_precise = min(precision, 1) <= self._tol and not solves.was_cut_short
         while True:  # until the step rests on enough probes, and on a Fisher matrix that can be trusted
             gradient = self._gradient(score, model, data, probes)
             sampling = len(probes), self._is_controlled.sum()
             curvature = self._secants.curvature(gradient.fisher, scoring.values, gradient.value, sampling)
             change, length = scoring.propose(gradient.value, curvature)
             distance = _distance_left(length, self._lengths[-1], change)
-            converged = is_precise and distance <= self._tol
+            self._probe_noise = float(np.sqrt(gradient.shares.min() / len(probes)))
+            converged = max(distance, min(precision, 1)) <= self._tolerance and not solves.was_cut_short
             is_near = length < max(NEAR, self._tol)
             doubted = self._doubted(gradient, is_near, converged)
             if is_near:
@@ -144,11 +152,12 @@ class Climb:
         inverse = covariance(scoring.regularised(gradient.fisher))
         scoring.take(np.clip(change, -LAST_STEP, LAST_STEP) if converged else change, np.sqrt(np.diag(inverse)))
         of_probes = probe_covariance(gradient.fisher, gradient.shares, gradient.estimates) / len(probes)
+        of_distance = min(distance, 1) ** 2
         mean = np.mean([probe.statistics - self._is_controlled.all() * probe.control for probe in probes], axis=0)
         position = Position(
             values=scoring.values,
             distance=distance,
-            covariance=inverse + inverse @ of_probes @ inverse,
+            covariance=(1 + of_distance) * inverse + inverse @ of_probes @ inverse,
             fisher=gradient.fisher,
             misfit=(data - mean)[:, model.directions.priors],
             misfit_ell=model.basis.ell,

@@ -180,8 +180,7 @@ class GaussianFit:
         for position in climb.steps(point):
             failure = None if position.converged else watchdog.reason_to_stop(position)
             if watchdog.has_stalled and position.distance < GOOD_ENOUGH_STALLED:
-                wider = position.covariance * (1 + position.distance**2)
-                record.add_step(replace(position, converged=True, covariance=wider), options.tol)
+                record.add_step(replace(position, converged=True), options.tol)
                 break
             record.add_step(position, options.tol)
             if failure is not None:

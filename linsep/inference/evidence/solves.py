@@ -126,7 +126,9 @@ class Solves:
             self._products[number] = source.random_products()
         statistics = partial(self._score.of_simulation, source)
         start = self._solutions.pop(number, None)
-        self._solutions[number], table, is_cut = yield from self._settle(source, statistics, watch, start)
+        self._solutions[number], table, is_cut = yield from self._settle(
+            source, statistics, replace(watch, is_rough=True), start
+        )
         return Probe(table, self._model.control(self._products[number])), is_cut
 
     def run(self, numbers: range, watch: Watch, *, with_data: bool) -> tuple[list[Probe], np.ndarray | None]:

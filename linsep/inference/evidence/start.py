@@ -23,7 +23,7 @@ from .family import Family, Point
 from .local_model import EvenSky, Regions
 
 MOST_ROUNDS = 4  # of filling the holes and fitting
-NEW_ROUND_ABOVE = 1.5  # the change in the logarithm of a band's expected power that makes the filling out of date
+NEW_ROUND_ABOVE = 2.5  # the change in the logarithm of a variance that makes the filling out of date
 FILL_TOLERANCE = 0.03  # of the power in each field of the rough solution
 MOST_FILL_ITERATIONS = 40
 MOST_STEPS = 60
@@ -66,7 +66,9 @@ def _rough_solution(point: Point, start: np.ndarray | None, each: Callable[[], N
         white = system.space.split(system.prior.root.apply(x))
         return system.space.dots(zip(white, white, strict=True))
 
-    watch = Watch(power, lambda now: FILL_TOLERANCE * now + 1, np.inf, most_steps=MOST_FILL_ITERATIONS, each=each)
+    watch = Watch(
+        power, lambda now: FILL_TOLERANCE * now + 1, np.inf, most_steps=MOST_FILL_ITERATIONS, is_rough=True, each=each
+    )
     return run_alone(solve_until_settled(point.posterior.solver, system.rhs(), watch, start)).x
 
 
@@ -179,8 +181,10 @@ class _Likelihood:
         return scoring.values
 
     def change_in_power(self, values: np.ndarray) -> float:
-        """The largest change since the point in ln det Σ, over the shells."""
-        before, after = (
-            self._log_determinants(d.basis, sky) for d, sky in map(self._sky, (self._point.values, values))
-        )
-        return float(np.abs(after - before).max())
+        """The largest change since the point in the logarithm of a variance, as far as the data feel it."""
+        before, after = (self._sky(own) for own in (self._point.values, values))
+        fields = before[0].priors
+        felt = np.maximum(before[1].mean, after[1].mean)[:, fields]
+        of_priors = np.abs(self._unit[:, fields] @ (values - self._point.values)) * felt
+        of_noise = np.log(after[0].basis.weights.clip(1e-300) / before[0].basis.weights.clip(1e-300))
+        return float(max(of_priors.max(), np.abs(of_noise).max()))
