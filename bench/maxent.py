@@ -17,7 +17,9 @@ M = 0.01
 
 def errors(grid: Geometry, lmax: int, filled: float, noise: float, seed: int) -> tuple[float, float, float]:
     """The error over Wiener's, α and its σ, for a sky of unit variance whose hidden image is `filled` per mode."""
-    rng, modes, transform = np.random.default_rng(seed), grid.modes(lmax), grid.synthesis(lmax)
+    rng = np.random.default_rng(seed)
+    modes = grid.modes(lmax)
+    transform = grid.synthesis(lmax)
     cl = 1 / (1 + (np.arange(lmax + 1) / (0.15 * lmax)) ** 2)
     cl *= grid.pixel_area * grid.pixels.size / (modes.multiplicity @ grid.sample(cl, lmax))
     hidden = rng.normal(size=grid.pixels.size) * (rng.random(grid.pixels.size) < filled * modes.size / grid.pixels.size)
@@ -37,7 +39,8 @@ def errors(grid: Geometry, lmax: int, filled: float, noise: float, seed: int) ->
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("nside", type=int, nargs="?", default=64)
-    nside, patch = parser.parse_args().nside, Patch((64, 64), 10.0)
+    nside = parser.parse_args().nside
+    patch = Patch((64, 64), 10.0)
     print(f"{'grid':28}{'filled':>7}{'noise':>7}{'error/Wiener':>14}{'α':>7}{'σ(ln α)':>9}{'scatter':>9}")
     skies = [(patch, patch.lmax, 0.02, noise) for noise in (0.3, 1.0, 3.0)] + [(patch, patch.lmax, 1.0, 1.0)]
     for grid, lmax, filled, noise in [*skies, (Healpix(16), 32, 0.02, 1.0)]:

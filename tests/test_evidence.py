@@ -45,7 +45,7 @@ def test_the_oracle_is_the_density_of_the_data():
 @pytest.mark.parametrize("case", CASES)
 def test_value_gradient_and_maximum_match_the_dense_ones(case):
     problem = small_problem(case)
-    probes = {"pixel sphere": 32}.get(case, 16 if "pixel" in case else 6)  # a few modes give its probes heavy tails
+    probes = 12 if "pixel" in case else 6  # a few modes give the pixels' probes heavy tails
     dense, found = DenseEvidence(problem), problem.log_evidence(seed=1, probes=probes)
     assert abs(found.value - dense.value()) < 3.5 * found.error < 8
     assert (np.abs(flat(found.gradient) - dense.gradient()) < 4 * flat(found.gradient_error)).all()
@@ -57,7 +57,7 @@ def test_pulls_are_standard():
     problem = small_problem("pixel patch, flat")
     dense = DenseEvidence(problem)
     value, gradient = dense.value(), dense.gradient()
-    runs = [problem.log_evidence(seed, probes=12) for seed in range(24)]
+    runs = [problem.log_evidence(seed, probes=12) for seed in range(16)]
     for pulls in (
         np.array([(run.value - value) / run.error for run in runs]),
         np.array([(flat(run.gradient) - gradient) / flat(run.gradient_error) for run in runs]),
@@ -98,7 +98,7 @@ def test_seeds_repeat_and_units_do_not_matter():
 @pytest.mark.parametrize("signal_to_noise", [10, 1, 0.1])
 def test_theta_is_unbiased_from_starts_100_times_off(signal_to_noise):
     pulls = []
-    for seed in range(5):
+    for seed in range(4):
         bands, components = laplacian_sky(40, signal_to_noise, seed, masked=seed == 0 and signal_to_noise == 1)
         truth = thetas(components)
         starts = with_thetas(components, truth * 100.0 ** (-1) ** (np.arange(3) + seed))

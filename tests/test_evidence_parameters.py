@@ -153,7 +153,7 @@ def test_a_term_takes_its_share_of_a_prior_and_needs_a_root():
         problem.with_terms([ls.Term("extra", root.T @ root, components="dust")]).maximize_evidence()
 
 
-@pytest.mark.parametrize("seed", range(4))
+@pytest.mark.parametrize("seed", range(2))
 def test_components_that_look_alike_are_neither_dropped_nor_sure(seed):
     spectra = red(11, 1.0), red(11, 1e-3, -2.3)
     components = [

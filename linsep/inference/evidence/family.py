@@ -17,6 +17,7 @@ from .parameters import ColumnChange, FreeParameter, Mixing, Model, Spectral
 from .scoring import Scoring
 
 REBUILD_AFTER = 0.25  # a preconditioner serves until some variance has changed by this much, in its logarithm
+REBUILD_TEMPLATES_AFTER = 1.5  # or this much on the way, if it holds bands' templates, which cost a solve each to set up
 
 
 @dataclass(frozen=True)
@@ -95,19 +96,24 @@ class Family:
     def _observations(self, model: Model) -> list[Observation]:
         return [o.with_band(**changes) for o, changes in zip(self.given.observations, model.changes, strict=True)]
 
-    def point(self, values: np.ndarray, near: Posterior | None = None) -> Point:
+    def point(self, values: np.ndarray, near: Posterior | None = None, *, is_last: bool = False) -> Point:
         """The preconditioner of a posterior that is `near` is kept if it will serve."""
         model = self.model(values)
-        posterior = self._posterior(model, near or self.given)
+        posterior = self._posterior(model, near or self.given, self._keep_within(is_last))
         edges = [edge for p in self.parameters if isinstance(p, Spectral) and p.form == "bin" for edge in p.span]
         return Point(values, model, posterior, Directions(self.parameters, model, basis_of(posterior.system, edges)))
 
-    def _posterior(self, model: Model, near: Posterior) -> Posterior:
+    def _keep_within(self, is_last: bool) -> float:
+        if self.is_mixing.any():  # a drift in A is not measured
+            return -np.inf
+        has_templates = any(band.templates for band in self.origin.bands)
+        return REBUILD_TEMPLATES_AFTER if has_templates and not is_last else REBUILD_AFTER
+
+    def _posterior(self, model: Model, near: Posterior, keep_within: float) -> Posterior:
         given = self.given
         components = list(model.components.values())
         if not any(model.changes) and all(a is b for a, b in zip(components, given.components, strict=True)):
             return given
         terms = [term.given for term in given.system.terms]
         system = assemble(given.layout, self._observations(model), components, terms, checked=near.system)
-        keep_within = -np.inf if self.is_mixing.any() else REBUILD_AFTER  # a drift in A is not measured
         return replace(near.with_system(system, keep_within), components=components)

@@ -84,7 +84,9 @@ class EvenSky:
         self.projector = residual_projector(basis, self.response)
         self.seen = self.response.any(axis=2)
         self._directions = directions
-        fields, rows, mixing = directions.priors, directions.noise, directions.mixing
+        fields = directions.priors
+        rows = directions.noise
+        mixing = directions.mixing
         a = np.zeros((len(basis.ell), rows.stop, mixing.stop))
         a[:, fields, fields] = basis.field_axes[0]
         a[:, rows, rows] = self.seen[:, :, None] * np.eye(len(basis.rows))

@@ -126,7 +126,7 @@ class GaussianFit:
 
         position = self._record.position
         assert position is not None
-        point = family.point(position.values, last.posterior)
+        point = family.point(position.values, last.posterior, is_last=True)
         start = None if solves.sky is None else point.basis.carried(solves.sky, last.basis)
         del solves, last
         maximum = describe(family, point, position, self._record.steps)

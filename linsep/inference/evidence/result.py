@@ -200,7 +200,9 @@ class Fitted:
 
 
 def _stated(parameter: Parameter) -> str:
-    value, error, remark = parameter.value, parameter.error, parameter.remark
+    value = parameter.value
+    error = parameter.error
+    remark = parameter.remark
     if parameter.kind not in ("theta", "noise", "knee"):
         digits = int(np.clip(np.log10(abs(value) / error + 1e-300) + 2, 4, 10)) if error else 4
         parts = [f"{value:.{digits}g} ± {error:.2g}", "not detected" * (not parameter.detected), remark]

@@ -65,13 +65,13 @@ class Energy:
         inverse = self.scatter([image.inverse_root for image in self.images]) @ self.analysis
         return inverse.apply_adjoint(x if self.system.mean is None else x - self.system.mean)
 
-    def pull(self, rhs: np.ndarray) -> np.ndarray:
+    def demand(self, rhs: np.ndarray) -> np.ndarray:
         """What the data ask of J z, from the system's right-hand side, which also holds the prior's mean."""
         return rhs if self.system.mean is None else rhs - self.system.matrix.apply(self.system.mean)
 
-    def descent(self, z: np.ndarray, pull: np.ndarray) -> np.ndarray:
+    def descent(self, z: np.ndarray, demand: np.ndarray) -> np.ndarray:
         """−∇E."""
-        force = self.to_sky.apply_adjoint(pull - self.system.fixed_term.apply(self.to_sky.apply(z)))
+        force = self.to_sky.apply_adjoint(demand - self.system.fixed_term.apply(self.to_sky.apply(z)))
         force[self.space.slices[0]] -= self.gaussian.operator.apply(z[self.space.slices[0]])
         for image, u, part in self.each(z, force):
             part -= image.alpha * image.slope(u)

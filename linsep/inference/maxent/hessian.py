@@ -54,14 +54,15 @@ class HessianSolvers:
 
 def mean_curvatures(energy: Energy, curvatures: Sequence[np.ndarray]) -> np.ndarray:
     pairs = zip(energy.images, curvatures, strict=True)
-    return np.array([image.space.ranks.sum(d.sum()) / image.space.whole_size for image, d in pairs])
+    return np.array([image.space.sum(d) / image.space.whole_size for image, d in pairs])
 
 
 class _EvenHessian:
     """H̄. Its inverse is 1/D̄ on each image, plus a term in the images' harmonic coefficients."""
 
     def __init__(self, energy: Energy, levels: np.ndarray, posterior: Posterior) -> None:
-        self._energy, self.levels = energy, levels
+        self._energy = energy
+        self.levels = levels
         system = energy.with_even_curvature(levels)
         self.solver = posterior.with_system(system).solver
         uniform = system.uniform
@@ -78,13 +79,16 @@ class _EvenHessian:
         self._uniform = PerDegree(self._whiten.blocks.mT @ table @ self._whiten.blocks - counted, self._whiten.domain)
 
     def preconditioner(self, curvatures: Sequence[np.ndarray]) -> Operator:
-        energy, analysis = self._energy, self._energy.analysis
-        flat, bright = energy.space.zeros(), energy.space.zeros()
+        energy = self._energy
+        analysis = energy.analysis
+        flat = energy.space.zeros()
+        bright = energy.space.zeros()
         for part, d, level, measured in zip(
             energy.space.slices[1:], curvatures, self.levels, self._measured, strict=True
         ):
             lack = np.maximum(level - d, 0)
-            flat[part], bright[part] = 1 / level, lack / (1 - lack / level * (1 - CLUSTERING * max(measured, 0)))
+            flat[part] = 1 / level
+            bright[part] = lack / (1 - lack / level * (1 - CLUSTERING * max(measured, 0)))
         masked = self._whiten.T @ self.solver.preconditioner @ self._whiten + self._uncount
 
         def apply(r: np.ndarray) -> np.ndarray:

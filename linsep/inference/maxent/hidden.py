@@ -61,7 +61,8 @@ class HiddenImage:
 
     def secant(self, u: np.ndarray, goal: np.ndarray) -> np.ndarray:
         """The mean of 1/ψ between `u` and the image whose `slope` is `goal`."""
-        here, there = self.slope(u) / self._scale, np.clip(goal / self._scale, -STEEPEST, STEEPEST)
+        here = self.slope(u) / self._scale
+        there = np.clip(goal / self._scale, -STEEPEST, STEEPEST)
         half = np.abs(here - there) / 2 + 1e-100
         return half / (2 * self.m * np.cosh((here + there) / 2) * np.sinh(half))
 

@@ -49,13 +49,15 @@ class NewtonSolver:
         assert isinstance(posterior.system, HarmonicSystem)
         self.energy = Energy(posterior.system, posterior.components)
         self.solvers = HessianSolvers(self.energy, posterior)
-        self.z, self.steps = self.energy.space.zeros(), 0
+        self.z = self.energy.space.zeros()
+        self.steps = 0
         self._history: list[float] = []
         self._used: list[np.ndarray] = []  # this step's curvatures
 
     def turn_to(self, energy: Energy) -> None:
         """Go on to the same problem with other weights, keeping `z` as the start."""
-        self.energy, self.solvers = energy, self.solvers.for_energy(energy)
+        self.energy = energy
+        self.solvers = self.solvers.for_energy(energy)
 
     def solve(
         self,
@@ -76,10 +78,12 @@ class NewtonSolver:
         limit = iteration_limit(maxiter)
         if start is not None:
             self.z = self.energy.unknowns(start)
-        pull, self._history, self._used = self.energy.pull(rhs), [np.inf], self.energy.curvatures(self.z)
+        demand = self.energy.demand(rhs)
+        self._history = [np.inf]
+        self._used = self.energy.curvatures(self.z)
         try:
             for self.steps in range(1, MOST_STEPS + 1):
-                if self._step(pull, tol, limit, progress):
+                if self._step(demand, tol, limit, progress):
                     return self._result(True)
             raise ConvergenceError(f"no convergence in {MOST_STEPS} Newton steps; a larger m makes the entropy milder")
         except ConvergenceError as failure:
@@ -90,16 +94,23 @@ class NewtonSolver:
         history = np.array(self._history)
         return CGResult(self.energy.sky(self.z), len(history) - 1, float(history[-1]), history, converged)
 
-    def _step(self, pull: np.ndarray, tol: float, limit: int, progress: Callable[[Progress], None] | None) -> bool:
+    def _step(self, demand: np.ndarray, tol: float, limit: int, progress: Callable[[Progress], None] | None) -> bool:
         """Take one Newton step, and say whether it ended within `tol` of the minimum."""
-        energy, history, z = self.energy, self._history, self.z
-        descent, curvatures = energy.descent(z, pull), energy.curvatures(z)
-        done, before, gains, step = len(history) - 1, history[-1], [], energy.space.zeros()
+        energy = self.energy
+        history = self._history
+        z = self.z
+        descent = energy.descent(z, demand)
+        curvatures = energy.curvatures(z)
+        done = len(history) - 1
+        before = history[-1]
+        gains: list[float] = []
+        step = energy.space.zeros()
 
         def watch(now: Progress) -> None:
             nonlocal step
             self.solvers.known = now.spectrum
-            step, remainder = now.x, self._remainder(now.x, curvatures)
+            step = now.x
+            remainder = self._remainder(step, curvatures)
             gains.append(energy.space.dot(descent, step))  # ‖step‖²_H
             history[done + now.iteration :] = [now.error + remainder]
             if progress is not None and (now.iteration or not done):
@@ -124,11 +135,12 @@ class NewtonSolver:
             linear = np.inf
         # The gradient after a full step is CG's residual plus the remainder.
         stiffer = max(np.max(used / true, initial=1) for used, true in zip(self._used, curvatures, strict=True))
-        stiffer = float(energy.space.ranks.max(stiffer))
+        stiffer = energy.space.max(stiffer)
         stride = stiffer * max(image.stride(u, change) for image, u, change in energy.each(z, step))
         error = (linear * stiffer**0.5 + self._remainder(step, curvatures)) * (1 + stride) ** 0.5
         if stride <= LAST_STRIDE and error <= tol:
-            self.z, history[-1] = z + step, error
+            self.z = z + step
+            history[-1] = error
             return True
         if stride < ROUNDING_STRIDE and history[-1] > 0.9 * before:
             raise ConvergenceError(
