@@ -95,7 +95,7 @@ def skies(options: argparse.Namespace) -> None:
         bands[:4] = [replace(band, noise_scale=3.0) for band in bands[:4]]
         bands[1] = replace(bands[1], gain=1.1)
         bands[2] = replace(bands[2], noise_spectrum=ls.Knee(20.0, -2.0))
-        fit = ls.Problem(bands, [cmb, guess]).maximize_evidence(
+        fit = ls.Problem(bands, [cmb, guess], preconditioner="multigrid").maximize_evidence(
             seed,
             fit={"cmb": "theta", "dust": "slope"},
             noise={"30 GHz": "level", "70 GHz": "level", "100 GHz": "knee", "143 GHz": "level"},

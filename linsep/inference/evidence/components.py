@@ -24,6 +24,7 @@ DETECTED_AT = 2.5  # standard deviations from zero power; noise alone passes it 
 LOOKS_ALIKE = 2.5
 # It is then told apart only this far from zero power. Nearer, no error on the logarithm of θ could cover the truth.
 TOLD_APART_AT = 4.0
+NEARLY_AS_ALIKE = 0.7  # of the strongest correlation, above which a look-alike is named too
 DATA_BIN_RATIO = 2**0.5
 WEAKEST_DATA_POWER = 0.01  # the information in a bin whose error is ten times the fitted power
 
@@ -135,7 +136,7 @@ class FittedSpectrum:
         matrix = self._peak.statistical_covariance
         correlations = np.abs(matrix @ self._combination) / np.sqrt(np.diag(matrix))
         correlations[list(self.members)] = 0
-        alike = np.flatnonzero(correlations > 0.7 * correlations.max())
+        alike = np.flatnonzero(correlations > NEARLY_AS_ALIKE * correlations.max()).tolist()
         return list(dict.fromkeys(self._peak.family.parameters[index].owner for index in alike))
 
     def slope(self) -> tuple[float, float, float] | None:

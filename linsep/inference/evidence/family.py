@@ -17,7 +17,7 @@ from .parameters import ColumnChange, FreeParameter, Mixing, Model, Spectral
 from .scoring import Scoring
 
 REBUILD_AFTER = 0.25  # a preconditioner serves until some variance has changed by this much, in its logarithm
-REBUILD_TEMPLATES_AFTER = 1.5  # or this much on the way, if it holds bands' templates, which cost a solve each to set up
+REBUILD_TEMPLATES_AFTER = 1.5  # or this much on the way, with bands' templates, which cost a solve each to set up
 
 
 @dataclass(frozen=True)

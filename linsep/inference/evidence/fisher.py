@@ -107,10 +107,10 @@ def _narrow_bins(family: Family, model: LocalModel) -> np.ndarray:
     observations = model.basis.system.observations
     observed = max(observation.sky_fraction * observation.geometry.sky_area for observation in observations)
     last = model.basis.ell[-1] + 1
-    is_bin = [isinstance(p, Spectral) and p.form == "bin" for p in family.parameters]
     widths = [
-        min(p.span[1], last) - p.span[0] if flag else np.inf for p, flag in zip(family.parameters, is_bin, strict=True)
-    ]  # type: ignore[attr-defined]
+        min(p.span[1], last) - p.span[0] if isinstance(p, Spectral) and p.form == "bin" else np.inf
+        for p in family.parameters
+    ]
     return np.array(widths) * observed**0.5 < WIDE_BIN
 
 

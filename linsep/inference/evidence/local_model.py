@@ -82,7 +82,7 @@ class EvenSky:
         basis = directions.basis
         self.response = basis.whitened_response(weights)
         self.projector = residual_projector(basis, self.response)
-        self.seen = self.response.any(axis=2)
+        self.seen = np.asarray(self.response.any(axis=2))
         self._directions = directions
         fields = directions.priors
         rows = directions.noise

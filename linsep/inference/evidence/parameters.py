@@ -17,6 +17,7 @@ from ...model.component import Component
 from ...model.noise import Knee
 from ...model.priors import HarmonicPrior
 from ...model.sed import SED
+from ...system.harmonic.noise_fields import NoiseField
 from ...system.mixing import band_response
 from .basis import Basis
 from .scoring import Freedom
@@ -153,8 +154,8 @@ class NoiseLevel(FreeParameter):
         for stokes in self.with_knees:
             RedNoise(self.owner, self.band, stokes).apply(model, -value)
 
-    def _own_fields(self, basis: Basis) -> list[Any]:
-        return [own for own in basis.system.noise_fields if own.band == self.band and own.stokes not in self.with_knees]
+    def _own_fields(self, basis: Basis) -> list[NoiseField]:
+        return [own for own in basis.noise_fields if own.band == self.band and own.stokes not in self.with_knees]
 
     def variance_change(self, basis: Basis) -> np.ndarray:
         table = super().variance_change(basis)
@@ -204,7 +205,7 @@ class RedNoise(FreeParameter):
 
     def variance_change(self, basis: Basis) -> np.ndarray:
         table = super().variance_change(basis)
-        for own in basis.system.noise_fields:
+        for own in basis.noise_fields:
             if (own.band, own.stokes) == (self.band, self.stokes):
                 table[:, own.fields] = 1
         return table
@@ -273,7 +274,7 @@ class SedParameter(ColumnChange):
         return Freedom(is_variance=False, low=self.low, high=self.high, stride=2.0, spread=self.high - self.low)
 
     def sed(self, model: Model) -> SED:
-        return getattr(model.components[self.owner], self.attribute)  # type: ignore[no-any-return]
+        return getattr(model.components[self.owner], self.attribute)
 
     def apply(self, model: Model, value: float) -> None:
         sed = self.sed(model)

@@ -49,7 +49,7 @@ class MovingMean:
         fixed = fixed_mean(system, components)
         coupled = basis.coupled_mean()
         return cls(
-            None if fixed is None else system.prior.root.apply(system.mean - fixed),
+            None if fixed is None or system.mean is None else system.prior.root.apply(system.mean - fixed),
             None if coupled is None else system.prior.root.apply(coupled),
         )
 

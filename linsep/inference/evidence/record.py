@@ -41,7 +41,10 @@ class Record:
     @property
     def position(self) -> Position | None:
         """After the last step, if there was one."""
-        return Position(*(np.asarray(self._arrays[key])[()] for key in POSITION)) if self.steps else None
+        if not self.steps:
+            return None
+        saved: dict[str, Any] = {key: np.asarray(self._arrays[key])[()] for key in POSITION}
+        return Position(**saved)
 
     def has_ended(self, tol: float) -> bool:
         """Whether the climb has come as near as `tol` asks."""

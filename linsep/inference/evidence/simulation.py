@@ -102,7 +102,7 @@ class Change(Source):
         white = (score.scaled(priors, lever.white) + score.scaled(priors, lever.white, transposed=True)) / 2
         if lever.correlated is not None:
             white += score.scaled(priors, lever.correlated)
-        if lever.sky is not None:
+        if lever.sky is not None and lever.residual.bands is not None:
             mixing = factors[0, directions.mixing]
             of_bands = directions.weighted_by_element(mixing, directions.of_bands.apply(lever.residual.bands))
             white += score.basis.inverse_root.apply_adjoint(directions.of_sky.apply_adjoint(of_bands))

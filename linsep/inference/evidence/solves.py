@@ -101,7 +101,7 @@ class Solves:
         self, source: Source, statistics: Callable[[np.ndarray], np.ndarray], watch: Watch, start: np.ndarray | None
     ) -> Task[tuple[np.ndarray, np.ndarray, bool]]:
         """A solution, its table of `statistics`, and whether it was cut short. `watch` measures such a table."""
-        latest = []
+        latest: list[np.ndarray] = []
 
         def measure(x: np.ndarray) -> Any:
             latest[:] = [statistics(x)]

@@ -39,7 +39,7 @@ def suits(point: Point) -> bool:
     return point.basis.is_per_degree and point.posterior.is_gaussian and not (system.calls_users_code or has_mean)
 
 
-def spectral_start(family: Family, point: Point, each: Callable[[], None]) -> tuple[Point, np.ndarray]:
+def spectral_start(family: Family, point: Point, each: Callable[[], None]) -> tuple[Point, np.ndarray | None]:
     """That maximum, found from a `point` that it `suits`, and a rough solution there.
 
     `each` is called with every application of K.

@@ -194,6 +194,7 @@ def _gradient(posterior: Posterior, x: np.ndarray, seed: int, count: int) -> tup
     while True:
         watch = Watch(lambda table: along(table) / 2, lambda _, scale=scale: GRADIENT_TOLERANCE * scale)  # type: ignore[misc]
         probes, data = solves.run(range(count), watch, with_data=True)
+        assert data is not None
         is_controlled = ~Trust.of(family, model, probes, is_modelled=True).overshoots
         means = np.array([along(probe.statistics) - is_controlled * along(probe.control) for probe in probes])
         variances = np.diag(probe_covariance(fisher, model.uncontrolled_share * is_controlled, means)) / count

@@ -21,6 +21,7 @@ from ....solvers.logdet import Reference
 from ....solvers.sampling import generator
 from ....system import Observation, System
 from ....system.correlated_noise import white_level
+from ....system.harmonic.noise_fields import NoiseField
 
 # So many degrees have a shell each. Later shells are wider by 1/64 in l, over which beams and spectra hardly change.
 SINGLE_DEGREES = 64
@@ -53,6 +54,7 @@ class Basis(ABC):
     held: np.ndarray
     field_axes: tuple[np.ndarray, np.ndarray]
     unheld: np.ndarray
+    noise_fields: Sequence[NoiseField] = ()
 
     def __init__(
         self, system: System, modes: HarmonicSpace, rows: Sequence[tuple[int, str]], edges: Iterable[float]

@@ -24,14 +24,15 @@ class HarmonicBasis(Basis):
         changes = system.modes.ell[1:][(pattern[1:] != pattern[:-1]).any(axis=1)]
         super().__init__(system, system.modes, system.rows, chain(edges, changes))
         self.response = system.blocks[self.middle]
-        self.root = prior.root.blocks[self.middle]  # type: ignore[attr-defined]
+        self.root = prior.root.blocks[self.middle]
         self.held = prior.held[self.middle]
+        self.noise_fields = system.noise_fields
         self.unheld = np.zeros(len(self.fields))
         self._parts = [self.system.geometry.modes(field.lmax) for field in self.fields]
         # U is the inverse root of the correlation matrix times 1/σ, and only the latter changes with θ.
         identity = np.eye(len(self.fields))
         self._sigma = np.sqrt(prior.held_variance)
-        a = prior.root.blocks * self._sigma[:, None, :] + ~prior.held[:, None, :] * identity  # type: ignore[attr-defined]
+        a = prior.root.blocks * self._sigma[:, None, :] + ~prior.held[:, None, :] * identity
         self._is_correlated = bool(np.any(a * (1 - identity)))
         self._axes = a, np.linalg.inv(a) if self._is_correlated else a
         self.field_axes = self._axes[0][self.middle], self._axes[1][self.middle]
