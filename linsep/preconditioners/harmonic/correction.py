@@ -6,6 +6,7 @@ import numpy as np
 
 from ...operators.base import BlockDiagonal, Operator
 from ...operators.harmonic import PerDegree
+from ...operators.spaces import ProductSpace
 from . import tuning
 from .channels import decoupled, find_channels
 from .coverage import Coverage, Exposure, mean_depth
@@ -105,9 +106,10 @@ class Correction:
             for channel, item in zip(channels, self._windowed, strict=True)
         ]
         total = windowed_covariance(hidden, signal, self._model.lowest_ell) + noise
+        maps = ProductSpace(own.grid.maps(own.channel.stokes) for own in hidden)
         for index, (own, item) in enumerate(zip(hidden, self._windowed, strict=True)):
             for islands in find_islands(own.channel, own.grid, own.region):
-                total = total + island_covariance(islands, own.channel, item.lmax, noise.domain, index)
+                total = total + island_covariance(islands, own.channel, item.lmax, maps, index)
         return total
 
     def _noise(self, item: Placed) -> np.ndarray:

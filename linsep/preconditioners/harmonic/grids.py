@@ -27,7 +27,8 @@ def synthesis(
     grids: Sequence[Geometry], lmax: Sequence[int], stokes: Sequence[str], needed: Sequence[np.ndarray | None]
 ) -> Operator:
     """Y for several fields, each on its own grid."""
-    return BlockDiagonal([grid.synthesis(*rest) for grid, *rest in zip(grids, lmax, stokes, needed, strict=True)])
+    fields = zip(grids, lmax, stokes, needed, strict=True)
+    return BlockDiagonal([grid.synthesis(end, kind, flags) for grid, end, kind, flags in fields])
 
 
 def weigh(grids: Sequence[Geometry], stokes: Sequence[str], weights: Sequence[np.ndarray]) -> Operator:

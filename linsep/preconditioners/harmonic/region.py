@@ -79,7 +79,7 @@ def _nearby_log_depth(grid: Geometry, weight: np.ndarray, seen: np.ndarray, lowe
     width = pixel_width(grid)
     lmax = min(int(tuning.RESOLVED / width), grid.lmax)
     ell = grid.modes(lmax).ell
-    table = sum(smoothing_filter(ell, sigma, lmax) * width / sigma for sigma in octaves(width, lowest_ell))
+    table = np.sum([smoothing_filter(ell, sigma, lmax) * width / sigma for sigma in octaves(width, lowest_ell)], axis=0)
     transform = grid.synthesis(lmax)
     smooth = transform @ PerDegree(grid.pixel_area * table, transform.domain) @ transform.T
     weight, seen = (np.maximum(values, 0) + tuning.TYPICAL_PULL for values in smooth.apply_many([weight, seen]))

@@ -64,11 +64,11 @@ def _filled(values: np.ndarray, observation: Observation, exposure: Exposure, re
         known = entrywise(np.where, np.float32, hidden, 0, values)
         around = _surroundings(known, ~hidden, grid, resample)
     else:  # a CAR or rotated band, whose exposure lies on another grid
-        hidden = ~observation.seen[exposure.rows].all(axis=0)
+        hidden = observation.noise.weights[exposure.rows].min(axis=0) == 0
         known = entrywise(np.where, np.float32, hidden, 0, values)
         coarse = exposure.grid.halved
-        moved = (resample(x, grid, coarse) for x in (known, ~hidden))
-        around = coarse.values_at(_means(*moved, coarse, resample), grid)
+        sums, seen = (resample(x, grid, coarse) for x in (known, ~hidden))
+        around = coarse.values_at(_means(sums, seen, coarse, resample), grid)
     return entrywise(np.where, np.float32, hidden, around, known)
 
 

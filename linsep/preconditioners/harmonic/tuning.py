@@ -2,8 +2,8 @@
 
 Unless a comment gives another reason, a constant was varied until Planck-like, ground-based and steep skies took the
 fewest iterations. `python -m bench.preconditioner --set NAME=VALUE` shows its effect on such skies. Most can change by
-a third at the cost of one iteration in twenty. TOP, SHIFT, RATIO and SMALLEST_HOLE shape the first window, and
-raising one of them by a quarter costs from a tenth to a third more iterations.
+a third at the cost of one iteration in twenty. TOP, SHIFT, RATIO and SMALLEST_HOLE shape the first window, and are
+the sensitive ones.
 
 Signals are signal-to-noise ratios per mode, and depths are weights over the typical weight.
 """
