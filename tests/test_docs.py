@@ -31,6 +31,7 @@ RUNNABLE = [
     "solving",
     "pipelines",
     "noise",
+    "car-maps",
     "templates",
     "polarisation",
     "operators",
