@@ -12,6 +12,7 @@ from .operators.batches import BATCH_BYTES
 from .operators.geometry import Geometry
 from .operators.healpix import Healpix
 from .operators.memory import GIB, available_memory, require_memory
+from .operators.recycling import MOST_KEPT
 from .operators.threads import thread_count
 from .posterior import LARGEST_BATCH, Posterior
 from .preconditioners.harmonic.direct import suits_direct
@@ -20,6 +21,7 @@ from .system import HarmonicSystem, System
 # Measured on the benchmark problems.
 VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
+IDLE_MAPS = 11  # whose memory the transforms keep for reuse
 TABLE_BYTES = 10  # of a single-precision transform, per order m and per degree or ring
 BYTES_PER_PIXEL = 16  # of the preconditioner's maps of the masks
 BYTES_PER_CHANNEL_PIXEL = 12  # and of those of each channel
@@ -136,7 +138,8 @@ def _transforms(system: System, in_step: int) -> float:
     batch = min(4 * in_step * sum(o.noise.domain.size for o in observations), BATCH_BYTES)
     reach = dict(sorted(zip((o.geometry for o in observations), system.band_lmax, strict=True), key=itemgetter(1)))
     tables = sum(TABLE_BYTES * lmax * (lmax + grid.lmax) for grid, lmax in reach.items())
-    return exact + batch + tables / system.space.ranks.size
+    idle = min(8 * IDLE_MAPS * system.geometry.pixels.size, MOST_KEPT)
+    return exact + batch + idle + tables / system.space.ranks.size
 
 
 def _preconditioner(system: System) -> float:

@@ -107,7 +107,13 @@ def contents(folder):
 
 def skip_figures(monkeypatch):
     """Drawing takes most of a small run's time. The captions still reach the page."""
-    for name in ("spectrum_figure", "convergence_figure", "residual_figure"):
+    for name in (
+        "spectrum_figure",
+        "convergence_figure",
+        "residual_figure",
+        "fitted_spectrum_figure",
+        "profile_figure",
+    ):
         monkeypatch.setattr(f"linsep.report.plots.{name}", lambda *arguments, **options: None)
     for name in ("of_map", "of_figure"):
         monkeypatch.setattr(pictures, name, lambda caption, *arguments, **options: pictures.Picture(caption, ""))

@@ -416,7 +416,7 @@ def test_batch_separates_each_simulation_as_the_library_does(tmp_path, no_figure
     assert not list(folder.glob("dust_sim*"))
 
 
-def test_car_and_healpix_bands_each_keep_their_grid(tmp_path):
+def test_car_and_healpix_bands_each_keep_their_grid(tmp_path, no_figures):
     sky, settings = sphere_run(tmp_path)
     layout = CarLayout((12, 30), 8.0, 5.0, 25.0, -72, "G")
     blank = replace(sky.bands[1], name="ground", data=np.zeros(layout.shape), mask=None, wcs=layout.wcs())

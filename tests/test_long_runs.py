@@ -14,6 +14,7 @@ import pytest
 from dense import Dense, sphere_sky
 
 import linsep as ls
+from linsep.operators import recycling
 from linsep.simulate import planck_like
 
 BANDS, COMPONENTS = sphere_sky(noise=1e-3)
@@ -156,13 +157,14 @@ def test_a_solve_that_cannot_fit_is_refused_before_its_set_up():
 
 @pytest.mark.parametrize("polarized", [False, True])
 def test_the_estimate_counts_what_a_solve_allocates(polarized, restore_threads):
-    def problem():
+    def problem(nside):
+        sky = planck_like(nside, polarized=polarized)
         return ls.Problem(sky.bands, sky.components)
 
-    sky = planck_like(128, polarized=polarized)
     ls.set_threads(1)  # small bands would otherwise run side by side
-    problem().solve(tol=1e9)  # compiles the kernels
-    fresh = problem()
+    problem(64).solve(tol=1e9)  # compiles the kernels
+    recycling._idle.clear()
+    fresh = problem(128)
     tracemalloc.start()
     fresh.solve(tol=1e3)
     allocated = tracemalloc.get_traced_memory()[1]

@@ -2,7 +2,6 @@
 
 import subprocess
 import sys
-import tomllib
 
 import healpy as hp
 import numpy as np
@@ -21,16 +20,22 @@ def run_file(tmp_path):
 
 
 @needs_mpi
-def test_ranks_write_one_set_of_results_that_equals_a_lone_run(run_file, monkeypatch):
+def test_ranks_resume_a_lone_run_and_write_one_set_of_results_that_equals_its(tmp_path, monkeypatch):
     skip_figures(monkeypatch)
-    alone, spread = run_file.parent / "alone", run_file.parent / "spread"
+    _, settings = sphere_run(tmp_path, band_limited=True)
+    del settings["components"]["dust"]["spectrum"]
+    settings["bands"]["mid"]["unit"] = "uK_RJ"  # which the second rank reads, and warns of
+    run_file, alone, spread = save(tmp_path, settings), tmp_path / "alone", tmp_path / "spread"
     linsep("sample", run_file, "-n", 2, "-o", alone)
+    linsep("sample", run_file, "-n", 2, "-o", spread, "--maxiter", 1, "--tol", 1e-9, status=3)
     job = mpiexec(2, "-c", WITHOUT_FIGURES + MAIN, "sample", run_file, "-n", 2, "-o", spread)
     assert job.returncode == 0, job.stderr
     assert (job.stdout + job.stderr).count("Wrote ") == 1
+    assert job.stdout.count("although its header says otherwise") == 1
+    assert "after 1 iterations" in job.stdout
     assert "on each of 2 ranks" in job.stdout + job.stderr
     assert sorted(file.name for file in spread.iterdir()) == sorted(file.name for file in alone.iterdir())
-    assert abs(summary(spread)["iterations"] - summary(alone)["iterations"]) <= 2
+    assert summary(spread)["fit"] == summary(alone)["fit"]
     for name in ("cmb_map", "dust_error", "cmb_draw-0001", "high_residual"):
         found, expected = (hp.read_map(folder / f"{name}.fits") for folder in (spread, alone))
         np.testing.assert_allclose(found, expected, atol=0.01 * expected[expected != hp.UNSEEN].std())
@@ -46,14 +51,6 @@ def test_a_file_that_only_the_second_rank_reads_ends_the_job_with_one_message(ru
     assert "Rank 1 of 2" in job.stderr
     assert "Traceback" not in job.stderr
     assert not (run_file.parent / "out").exists()
-
-
-@needs_mpi
-def test_a_warning_of_the_second_rank_is_shown_once(run_file):
-    settings = tomllib.loads(run_file.read_text())
-    settings["bands"]["mid"]["unit"] = "mK_CMB"
-    job = mpiexec(2, "-c", MAIN, "check", save(run_file.parent, settings))
-    assert job.stdout.count("although its header says otherwise") == 1, job.stderr
 
 
 @needs_mpi
