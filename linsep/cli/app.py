@@ -29,7 +29,6 @@ Restart = Annotated[bool, typer.Option("--restart", help="Discard the checkpoint
 Tol = Annotated[float | None, typer.Option(help="The solver's tolerance, in posterior σ.  [default: 0.1]")]
 Maxiter = Annotated[int | None, typer.Option(help="The most iterations of a solve, or steps of `linsep evidence`.")]
 Threads = Annotated[int | None, typer.Option(help="Threads per process.  [default: every core]")]
-Device = Annotated[str | None, typer.Option(help="Where the solves run: cpu or cuda.  [default: cpu]")]
 Seed = Annotated[int | None, typer.Option(help="The seed of all random numbers.  [default: 0]")]
 Groups = Annotated[int | None, typer.Option(help="Under MPI, share independent solves among so many groups of ranks.")]
 Mpi = Annotated[bool | None, typer.Option("--mpi/--no-mpi", help="Use MPI or work alone, whatever the launcher.")]
@@ -43,7 +42,6 @@ def _shared_options(
     tol: Tol = None,
     maxiter: Maxiter = None,
     threads: Threads = None,
-    device: Device = None,
     seed: Seed = None,
     groups: Groups = None,
     mpi: Mpi = None,
@@ -126,15 +124,13 @@ def init(
 
 
 @app.command()
-def check(
-    run_file: RunFile, threads: Threads = None, device: Device = None, mpi: Mpi = None, verbose: Verbose = False
-) -> None:
+def check(run_file: RunFile, threads: Threads = None, mpi: Mpi = None, verbose: Verbose = False) -> None:
     """Show what a run file means, without solving."""
     from .job import Job, Request
     from .solve import check as run
 
     with session(verbose, mpi) as current:
-        run(Job(current, Request(run_file, solve={"threads": threads, "device": device})))
+        run(Job(current, Request(run_file, solve={"threads": threads})))
 
 
 @_solving_command

@@ -97,7 +97,6 @@ class Job:
                 self.session.comm,
                 unknowns=solve.unknowns,
                 groups=solve.groups,
-                **({} if solve.device == "cpu" else {"device": solve.device}),
                 preconditioner=solve.preconditioner,
                 padding=solve.padding,
                 memory_limit=self.memory_limit,

@@ -39,7 +39,6 @@ class Record:
             "RUNFILE": (self._job.run.path.name, "summary.json holds its settings"),
             "METHOD": (solve.method, "solver"),
             "PRECOND": (solve.preconditioner, "preconditioner"),
-            "DEVICE": (solve.device, "where the solves ran"),
             "UNKNOWNS": (solution.problem.unknowns, "what was solved for"),
             "SEED": (solve.seed, "of draws, probes and chains"),
             "CONVERGE": (bool(solution.converged), "whether the solve reached its tolerance"),
