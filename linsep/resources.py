@@ -21,7 +21,7 @@ from .system import HarmonicSystem, System
 # Measured on the benchmark problems.
 VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
-IDLE_MAPS = 11  # whose memory the transforms keep for reuse
+IDLE_MAPS = 16  # whose memory the transforms keep for reuse
 TABLE_BYTES = 10  # of a single-precision transform, per order m and per degree or ring
 BYTES_PER_PIXEL = 16  # of the preconditioner's maps of the masks
 BYTES_PER_CHANNEL_PIXEL = 12  # and of those of each channel

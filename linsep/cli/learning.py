@@ -43,7 +43,7 @@ def maximize(
     *,
     tol: float,
     maxiter: int | None = None,
-    noise: dict[str, str] | None = None,
+    noise: dict[str, Any] | None = None,
     gains: Sequence[str] = (),
 ) -> EvidenceFit:
     """Fit, without the last solve. `priors` and `noise` say what is fitted of each component and band.

@@ -16,6 +16,7 @@ NOTABLE_POWER = 1.5
 SMALLEST_CHI_SQUARED = 0.5
 NOTABLE_KURTOSIS = 2.0  # over the trials'; one pixel in 30,000 at 17σ doubles it
 _NOTABLE_UNRESOLVED = 0.3  # its variance over the noise's, from which the sky past lmax distorts the residual
+_CLEAR_OF_FLOOR = 0.7  # of the l at which the floor starts: below it, smoothed noise is far above the floor
 _LEAST_EXPECTED = 2.0  # units of χ² below which an octave is not judged
 _FEWEST_FOR_KURTOSIS = 500  # units of χ², from which a doubled kurtosis is far beyond chance
 
@@ -122,7 +123,7 @@ class Comparison:
         """The ratio on the smallest scales that test the noise: above the octaves, or else in the last that does."""
         if self.floor_start is not None:
             ends = self.octaves.edges[1:]
-            last = ends == ends[max(np.searchsorted(ends, 0.7 * self.floor_start) - 1, 0)]
+            last = ends == ends[max(int(np.searchsorted(ends, _CLEAR_OF_FLOOR * self.floor_start)) - 1, 0)]
             return float(np.nan_to_num(self.pooled_ratio(last), nan=1.0))
         expected = self.expected - self.expected_power.sum()
         if expected > 0.1 * self.expected:

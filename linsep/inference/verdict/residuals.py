@@ -84,7 +84,8 @@ class Octaves:
             power = noise.power[: self.modes.degrees].T
             table[noise.rows, : power.shape[1]] += power * observation.mean_weight[noise.rows, None]
         least = np.full((len(self.kinds), len(self.white)), np.inf)
-        np.minimum.at(least, (slice(None), self._octave), table)
+        for own, row in zip(least, table, strict=True):
+            np.minimum.at(own, self._octave, row)
         return np.where(np.isfinite(least), least, 1.0)
 
     def low_octaves(self) -> np.ndarray:
