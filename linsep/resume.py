@@ -5,17 +5,23 @@ import time
 from collections.abc import Callable
 from contextlib import suppress
 from dataclasses import replace
+from operator import is_
 from os import PathLike, fspath
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from .errors import InputError, last_as
 from .io.checkpoint import Checkpoint, SavedState
+from .model.component import Component, DefaultLmax
+from .operators.geometry import Geometry
 from .operators.ranks import ALONE, Ranks
+from .posterior import Posterior
 from .solvers.cg import CGResult, Progress
 from .solvers.stop_rule import Spectrum
 from .system import System
+from .system.harmonic.reach import goes_past
 
 log = logging.getLogger("linsep")
 
@@ -37,16 +43,60 @@ def open_checkpoint(
     return Checkpoint(path, interval, space, layout, np.array(rows), peers)
 
 
+def load_state(
+    checkpoint: Checkpoint, posterior: Posterior, reopen: Callable[[System], Checkpoint]
+) -> SavedState | None:
+    """The saved state, or None if there is no file. `reopen` gives the same file as that of another system.
+
+    Version 0.1.0 ended every spectrum at lmax, and by default at the grid's. Its iterate serves as a start.
+    """
+    with checkpoint.peers.together():  # no group may save before all have loaded
+        try:
+            return checkpoint.load()
+        except InputError as refusal:
+            try:
+                state = _load_band_limited(posterior, reopen)
+            except InputError:
+                state = None
+            if state is None:
+                raise refusal from None
+            return state
+
+
+def _load_band_limited(posterior: Posterior, reopen: Callable[[System], Checkpoint]) -> SavedState | None:
+    system = posterior.system
+    components = [_band_limited(component, system.geometry) for component in posterior.components]
+    if all(map(is_, components, posterior.components)):
+        return None
+    twin = posterior.with_components(components).system
+    if (saved := reopen(twin).load()) is None:
+        return None
+    x = system.from_alm({component.name: twin.alm(saved.x, component.name) for component in components})
+    unknown = Spectrum()  # what was learnt of the other system's convergence does not hold for this one
+    return SavedState(x, saved.history, unknown.lowest, unknown.reduction)
+
+
+def _band_limited(component: Component, grid: Geometry) -> Component:
+    """The component with no power past its stated lmax, or else past the grid's. It is itself if nothing changes."""
+    prior: Any = component.prior
+    if not hasattr(prior, "cl"):
+        return component
+    stated = None if isinstance(component.lmax, DefaultLmax) else component.lmax
+    lmax = grid.lmax if stated is None else stated
+    if not goes_past(component, lmax):
+        return component
+    return replace(component, lmax=stated, prior=replace(prior, cl=np.asarray(prior.cl)[..., : lmax + 1]))
+
+
 def solve_with_checkpoint(
     checkpoint: Checkpoint,
+    saved: SavedState | None,
     solve: Callable[[np.ndarray | None, Callable[[Progress], None], Spectrum], CGResult],
     start: np.ndarray | None,
     progress: Callable[[Progress], None] | None,
     known: Spectrum,
 ) -> CGResult:
     """Run `solve(start, progress, known)`. Iterations, history and what is `known` go on from the saved ones."""
-    with checkpoint.peers.together():  # no group may save before all have loaded
-        saved = checkpoint.load()
     earlier = np.empty(0) if saved is None else saved.history[:-1]
     if saved is not None:
         log.info("resuming from %s after %d iterations", checkpoint.path, len(earlier))

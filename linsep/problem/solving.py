@@ -13,15 +13,16 @@ import numpy as np
 from ..draws import Draws
 from ..errors import InputError, last_as
 from ..inference.maxent import NewtonSolver
+from ..io.checkpoint import Checkpoint
 from ..model.priors import EntropyPrior
 from ..operators.groups import collective
-from ..resume import open_checkpoint, solve_with_checkpoint
+from ..resume import load_state, open_checkpoint, solve_with_checkpoint
 from ..solution import DetachedSolution, Solution
 from ..solvers.cg import CGResult, Progress
 from ..solvers.relaxation import measured_error
 from ..solvers.requests import check_seed, check_tolerance
 from ..solvers.stop_rule import Spectrum
-from ..system import Observation
+from ..system import Observation, System
 from .definition import Definition
 
 Start = DetachedSolution | Mapping[str, np.ndarray] | np.ndarray | None
@@ -79,7 +80,13 @@ class Solving(Definition):
                 return wrap(iterate(first, progress, known))
             levels = [c.prior.m for c in self.components if isinstance(c.prior, EntropyPrior)]
             file = open_checkpoint(checkpoint, checkpoint_interval, self.system, rhs, levels, self.groups.across)
-            return wrap(solve_with_checkpoint(file, iterate, first, progress, known))
+
+            def reopen(other: System) -> Checkpoint:
+                own = other.rhs(map(Observation.data, other.observations, maps or [None] * len(self.bands)))
+                return open_checkpoint(checkpoint, checkpoint_interval, other, own, levels, self.groups.across)
+
+            saved = load_state(file, posterior, reopen)
+            return wrap(solve_with_checkpoint(file, saved, iterate, first, progress, known))
 
     def solve_many(
         self,
