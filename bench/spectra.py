@@ -73,24 +73,30 @@ def cmb_alone(nside):
     return replace(sky, bands=sky.bands[ALONE])
 
 
-def print_scatter(nside, count, peer):
+def print_scatter(nside, count, peer, probes):
     model = cmb_alone(nside)
     (band,) = model.bands
     edges = edges_for(model)
     maps = np.array([draw_sky([band], model.components, seed).bands[0].data for seed in range(count)], np.float32)
-    results = ls.Problem([band], model.components).estimate_spectra_many({"cmb": edges}, maps[:, None])
+    problem = ls.Problem([band], model.components)
+    results = list(problem.estimate_spectra_many({"cmb": edges}, maps[:, None], probes=probes))
+    bb = model.components[0].prior.cl[2]
     ours = np.std([powers.dl["cmb"]["BB"] for powers in results], axis=0)
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder, "given.npz"), Path(folder, "found.npy")
-        np.savez(given, maps=maps, weight=band.mask / band.variance, fwhm=band.fwhm, edges=edges)
+        np.savez(given, maps=maps, weight=band.mask / band.variance, fwhm=band.fwhm, edges=edges, bb=bb)
         subprocess.run([peer, Path(__file__).with_name("namaster_peer.py"), given, found], check=True)
-        theirs = np.load(found).std(axis=1)
+        peers = np.load(found)
+    theirs = peers[:, :-1].std(axis=1)
     print(f"nside {nside}, {count} skies: the scatter of D_l in BB, in 1e-3 µK²")
     row("bin from l =", edges[:-1], "7d")
     row("linsep", 1e3 * ours, "7.3f")
     for number, scatter in enumerate(theirs):
         row(f"NaMaster, weighting {number}", 1e3 * scatter, "7.3f")
     row("its best over linsep", theirs.min(axis=0) / ours)
+    # The two weigh the multipoles of a bin differently, so the same sky gives them different signals.
+    signal = results[0].predict("cmb", {"BB": bb})["BB"]
+    row("the same, per signal", (theirs / peers[:, -1]).min(axis=0) / (ours / signal))
 
 
 def print_time(nside, whole):
@@ -110,13 +116,14 @@ def main():
     parser.add_argument("what", choices=("pulls", "scatter", "time"))
     parser.add_argument("--nside", type=int)
     parser.add_argument("--skies", type=int)
+    parser.add_argument("--probes", type=int)
     parser.add_argument("--peer", default=sys.executable)
     parser.add_argument("--whole", action="store_true", help="the whole experiment, with 1/f noise")
     options = parser.parse_args()
     if options.what == "pulls":
         print_pulls(options.nside or 32, options.skies or 200, options.whole)
     elif options.what == "scatter":
-        print_scatter(options.nside or 128, options.skies or 100, options.peer)
+        print_scatter(options.nside or 128, options.skies or 100, options.peer, options.probes)
     else:
         print_time(options.nside or 128, options.whole)
 
