@@ -135,7 +135,7 @@ def _is_nested(ordering: str | None, nside: int) -> bool:
 def _read_image(path: FilePath, info: MapInfo, positions: list[int]) -> np.ndarray:
     with open_fits(path) as hdus:
         planes = hdus[info.hdu].data.reshape(-1, *info.shape)
-        maps = np.empty((len(positions), *info.shape), _precision(planes))
+        maps: np.ndarray = np.empty((len(positions), *info.shape), _precision(planes))
         for plane, position in zip(maps, positions, strict=True):
             plane[:] = _as_floats(planes[position]).reshape(info.shape)
         return maps

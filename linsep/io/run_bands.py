@@ -74,7 +74,9 @@ def fitted_band_settings(run: RunFile, name: str, fitted: Band) -> dict[str, Any
         settings["gain"] = float(fitted.gain)
     knees = [knee_settings(fitted.noise_spectra.get(stokes)) for stokes in ("I", "QU")]
     if any(knees):
-        given = section.noise_spectrum if isinstance(section.noise_spectrum, list) else [section.noise_spectrum] * 2
+        given: Any = (
+            section.noise_spectrum if isinstance(section.noise_spectrum, list) else [section.noise_spectrum] * 2
+        )
         pair = [
             entry if isinstance(entry, str) else entry.given() | knee for entry, knee in zip(given, knees, strict=True)
         ]
@@ -102,7 +104,7 @@ def simulation_readers(run: RunFile) -> list[tuple[str, Callable[[], list[np.nda
     The n-th files that the bands' `simulations` match make one set. The label is the name of the first band's.
     """
     files = {}
-    readers = []
+    readers: list[Callable[..., Band]] = []
     for name in run.settings.bands:
         with naming(f"band {name!r}"):
             section = run.band(name)

@@ -193,7 +193,6 @@ class SolveSection(Section):
     padding: Whole | None = None
     threads: Annotated[Count, Field(le=4096)] | None = None
     groups: Count = 1
-    device: Text = "cpu"
     unknowns: Annotated[Literal["auto", "harmonic", "pixel"], LOWER] = "auto"
     memory_limit: Positive | None = None
     seed: Whole = 0
