@@ -1,5 +1,6 @@
 """Each benchmark sky as FITS files with a run file, so that every checkout and both doors get the same input."""
 
+import tomllib
 from pathlib import Path
 
 import healpy as hp
@@ -58,12 +59,13 @@ def _simulations(folder, nside, seed, mask):
 
 
 def _demo(folder, nside, seed, mask):
-    """The demo's bright sky with the defaults for real maps: offsets, and the foregrounds' spectra learnt."""
+    """The demo's own files with the defaults for real maps: offsets, and the foregrounds' spectra learnt."""
     sky = demo.simulate(nside, seed, polarized=False)
-    settings = _settings(folder, sky.bands, sky.components)
-    settings["every_band"]["offsets"] = True
+    demo.write_inputs(sky, folder / "sky", nside, seed)
+    settings = tomllib.loads(demo.run_file_text(sky, nside))
+    del settings["every_band"]["offsets"], settings["output"]
     for name in settings["components"].keys() - {"cmb"}:
-        del settings["components"][name]["spectrum"], settings["components"][name]["lmax"]
+        del settings["components"][name]["spectrum"]
     return settings
 
 

@@ -40,9 +40,9 @@ def run_demo(
     _make_room(terminal, run_file, overwrite)
     with terminal.task(f"Simulating nine Planck-like bands at nside {nside} in {folder}"):
         sky = simulate(nside, seed, polarized=polarized)
-        _write_inputs(sky, folder / "sky", nside, seed)
+        write_inputs(sky, folder / "sky", nside, seed)
         with atomic_write(run_file) as stream:
-            stream.write(_signed(_run_file_text(sky, nside).encode()))
+            stream.write(_signed(run_file_text(sky, nside).encode()))
     terminal.say(f"$ linsep solve {run_file}", "bold")
     results = solve(Job(Session(terminal), Request(run_file, overwrite=True, solve={"threads": threads})))
     terminal.table(_compare(sky, results, folder / "demo.png"))
@@ -93,7 +93,7 @@ def _band_file(band: Band) -> str:
     return f"band_{band.frequency:03.0f}GHz.fits"
 
 
-def _write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
+def write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
     """Maps in the layout of Planck's archive, a mask, the components' spectra and their true maps."""
     names = ["mask.fits", *map(_band_file, sky.bands)]
     names += [f"{name}_{kind}" for name in sky.truth for kind in ("spectrum.txt", "truth.fits")]
@@ -124,7 +124,7 @@ def _write_inputs(sky: Sky, path: Path, nside: int, seed: int) -> None:
         folder.close()
 
 
-def _run_file_text(sky: Sky, nside: int) -> str:
+def run_file_text(sky: Sky, nside: int) -> str:
     lines = [
         'title = "A simulated Planck-like sky"',
         "",
