@@ -16,17 +16,24 @@ _levels_by_grid: WeakValueDictionary[tuple[int, int], Columns] = WeakValueDictio
 
 
 class TemplateMaps(Operator):
-    """T, from amplitudes to a band's maps: first the columns of `zero_levels` in the intensity, then `fixed`.
+    """T, from amplitudes to a band's maps: first the columns of `zero_levels` in the intensity, then `fixed` and `tails`.
 
-    Every rank holds all the amplitudes.
+    `fixed` are the band's own templates, and `tails` their parts past lmax. Every rank holds all the amplitudes.
     """
 
-    def __init__(self, maps: ProductSpace, zero_levels: Operator | None, fixed: Sequence[np.ndarray]) -> None:
+    def __init__(
+        self,
+        maps: ProductSpace,
+        zero_levels: Operator | None,
+        fixed: Sequence[np.ndarray],
+        tails: Sequence[np.ndarray] = (),
+    ) -> None:
         self.zero_levels = zero_levels
         self.fixed = fixed
+        self.tails = tails
         self.level_count = 0 if zero_levels is None else zero_levels.domain.size
-        super().__init__(Space("template amplitudes", self.level_count + len(fixed)), maps)
-        self._fixed = Columns(maps, fixed)
+        super().__init__(Space("template amplitudes", self.level_count + len(fixed) + len(tails)), maps)
+        self._fixed = Columns(maps, [*fixed, *tails])
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         if self.zero_levels is None:

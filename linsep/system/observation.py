@@ -1,6 +1,7 @@
 """A band once it has been checked: its grid, its noise, and its data in µK_CMB."""
 
 import logging
+import operator
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -13,6 +14,7 @@ from ..operators import kernels
 from ..operators.base import Operator
 from ..operators.geometry import FIELDS, Geometry
 from ..operators.noise import Noise
+from ..operators.templates import MarginalisedNoise, TemplateMaps
 from .arrays import is_good
 from .band_filter import band_filter
 from .band_maps import BandMaps
@@ -35,7 +37,7 @@ class Observation:
         own_noise: N⁻¹ of the band's white noise alone, or that of its noise model. It includes `noise_scale`.
         correlated: The rest of a noise spectrum, for I and for Q and U. The system solves for it.
         unresolved: For each Stokes parameter, the variance in µK² of the sky past the components' lmax.
-        template_names: The names of the amplitudes.
+        template_names: The names of the amplitudes. Those of `with_template_tails` follow them, and have none.
         filter: What the band's own processing does to the sky's maps, if anything.
     """
 
@@ -85,7 +87,24 @@ class Observation:
         """The same band with these variances in place of `unresolved`."""
         if np.array_equal(variances, self.unresolved):
             return self
-        return replace(self, unresolved=variances)._with_noise_summed()
+        return replace(self, unresolved=variances)._with_noise_summed().with_template_tails([], np.zeros(0))
+
+    def with_template_tails(self, columns: Sequence[np.ndarray], variances: np.ndarray) -> "Observation":
+        """The same band, whose noise holds these maps with amplitudes of these variances, in place of earlier ones."""
+        noise = self.noise
+        if not isinstance(noise, MarginalisedNoise):
+            return self
+        precision = np.concatenate([noise.precision[: len(self.template_names)], 1 / variances])
+        if np.array_equal(precision, noise.precision) and all(map(operator.is_, columns, noise.templates.tails)):
+            return self
+        templates = TemplateMaps(noise.domain, noise.templates.zero_levels, self.templates, columns)
+        return replace(self, noise=MarginalisedNoise(noise.plain, templates, precision))
+
+    @property
+    def templates(self) -> Sequence[np.ndarray]:
+        """The band's own fitted templates, as vectors."""
+        noise = self.noise
+        return noise.templates.fixed if isinstance(noise, MarginalisedNoise) else ()
 
     def _with_noise_summed(self) -> "Observation":
         noise = self.own_noise.plus_white(self.unresolved) if self.unresolved.any() else self.own_noise

@@ -36,7 +36,8 @@ def band_fits(system: System, x: np.ndarray, data: Data = None) -> list[BandFit]
     fits = []
     for observation, white, correlated in zip(system.observations, whites, system.noise_chi_squared(x), strict=True):
         noise = observation.noise
-        amplitudes = dict(zip(observation.template_names, noise.amplitudes(white).tolist(), strict=True))
+        names = observation.template_names
+        amplitudes = dict(zip(names, noise.amplitudes(white)[: len(names)].tolist(), strict=True))
         if observation.offset_mean and "monopole" in amplitudes:
             amplitudes["monopole"] += observation.offset_mean
         fits.append(BandFit(noise.chi_squared(white) + float(correlated), noise.count, amplitudes))

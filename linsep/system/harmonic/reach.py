@@ -151,6 +151,14 @@ def variance_past(lmax: int, component: Component, bands: Sequence[Band], band: 
     return np.array([t if stokes == "I" else (e + b) / 2 for stokes in bands[band].stokes])
 
 
+def peak_past(lmax: int, component: Component, bands: Sequence[Band], band: int, grid: Geometry) -> np.ndarray:
+    """For each Stokes parameter of one band, the component's largest f² C_l b_l² past `lmax`, in µK² sr."""
+    power = _power(component)
+    response = _squared_response(component, bands, band, grid, power.shape[1] - 1)
+    t, e, b = (power * response)[:, lmax + 1 :].max(axis=1)
+    return np.array([t if stokes == "I" else max(e, b) for stokes in bands[band].stokes])
+
+
 def _with_variance(observation: Observation, variances: np.ndarray) -> Observation:
     share = observation.share_of_noise(variances) if variances.any() else 0.0
     if observation.band.noise is not None and share > NOTABLE_TAIL:

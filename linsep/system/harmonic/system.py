@@ -21,6 +21,7 @@ from . import spectra, tables
 from .noise_fields import NoiseField, check_noise_spectra, enter_noise, fields_of, place_noise
 from .reach import lmax_reason, with_default_lmax, with_unresolved_sky
 from .response import Response
+from .template_tails import with_template_tails
 from .unknowns import HarmonicUnknowns
 
 # A band's transforms stop at the multipole past which all of the expected signal adds less than this to its χ².
@@ -53,7 +54,7 @@ class HarmonicSystem(System):
     @classmethod
     def assemble(cls, observations: Sequence[Observation], components: Sequence[Component]) -> "HarmonicSystem":
         components = with_default_lmax(observations, components, again=False)
-        observations = with_unresolved_sky(observations, components)
+        observations = with_template_tails(with_unresolved_sky(observations, components), components)
         geometry = finest_geometry(observations)
         polarized = any("Q" in observation.stokes for observation in observations)
         sky_fields = [
