@@ -14,7 +14,6 @@ from scipy.sparse.linalg import LinearOperator, aslinearoperator
 from ..errors import InputError
 from . import kernels
 from .batches import apply_in_place, memory_batches
-from .device import CPU
 from .spaces import ProductSpace, Space
 from .threads import side_by_side, thread_count
 
@@ -320,8 +319,7 @@ class BlockDiagonal(Joint):
         sizes = [max(block.shape) for block in blocks]
         self._longest_first = np.argsort(sizes, kind="stable")[::-1]
         # Ranks must meet in the same order, so shared blocks take turns.
-        alone = self.domain.ranks.size == 1 and self.domain.ranks.device is CPU
-        self._concurrent = concurrent and alone and max(sizes) <= LARGEST_SIDE_BY_SIDE
+        self._concurrent = concurrent and self.domain.ranks.size == 1 and max(sizes) <= LARGEST_SIDE_BY_SIDE
 
     @cached_property
     def family(self) -> Hashable | None:

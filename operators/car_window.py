@@ -5,7 +5,7 @@ average is a short filter on samples a row apart, or closer if lmax is near the 
 that filter would run off the grid, and there Gauss quadrature serves.
 """
 
-from functools import lru_cache, singledispatch
+from functools import lru_cache
 
 import numpy as np
 import scipy.sparse
@@ -122,16 +122,10 @@ class RowMixing(Operator):
 
     def _mix(self, direction: int, x: np.ndarray) -> np.ndarray:
         edges, starts, weights = self._matrices[direction]
-        out = np.empty_like(x, shape=(len(edges) - 1, self.columns))
-        mix_rows(self._halos[direction].extend(x), edges, starts, weights, out)
+        out = np.empty((len(edges) - 1, self.columns), x.dtype)
+        extended = self._halos[direction].extend(np.ascontiguousarray(x))
+        over_ranges(_mix_rows, len(out), edges, starts, weights.astype(x.dtype), extended, out, work=8 * out.size)
         return out.reshape(-1)
-
-
-@singledispatch
-def mix_rows(x: np.ndarray, edges: np.ndarray, starts: np.ndarray, weights: np.ndarray, out: np.ndarray) -> None:
-    """out[row] = Σ weights[k] x[starts[k]:], for k from edges[row] to edges[row + 1], on the device of `x`."""
-    arguments = (edges, starts, weights.astype(x.dtype), np.ascontiguousarray(x), out)
-    over_ranges(_mix_rows, len(out), *arguments, work=8 * out.size)
 
 
 @kernel

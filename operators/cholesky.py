@@ -1,12 +1,9 @@
 """The inverse of a small, dense matrix."""
 
-from functools import cached_property
-
 import numpy as np
 import scipy.linalg
 
-from .base import Operator, Symmetric
-from .columns import Columns
+from .base import Symmetric
 from .spaces import Space
 
 
@@ -18,14 +15,5 @@ class CholeskyInverse(Symmetric):
         self._factor = factor
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        if not isinstance(x, np.ndarray):
-            inverse, transposed = self._triangles
-            return inverse.apply(transposed.apply(x))
         space = self.domain
         return space.share(scipy.linalg.cho_solve((self._factor, False), space.gather(x), check_finite=False))
-
-    @cached_property
-    def _triangles(self) -> tuple[Operator, Operator]:
-        """U⁻¹ and U⁻ᵀ. A GPU multiplies by them, since substitution goes an entry at a time."""
-        inverse = scipy.linalg.solve_triangular(self._factor, np.eye(len(self._factor)), check_finite=False)
-        return Columns(self.domain, inverse.T), Columns(self.domain, inverse)

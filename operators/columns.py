@@ -39,10 +39,10 @@ class UnitColumns(Operator):
 
     def apply(self, x: np.ndarray) -> np.ndarray:
         vector = np.zeros_like(x, np.float64, shape=self.target.size)
-        vector[kernels.beside(x, self.entries)] = x[self._own]
+        vector[self.entries] = x[self._own]
         return vector
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         amplitudes = np.zeros_like(y, np.float64, shape=self.domain.size)
-        amplitudes[self._own] = y[kernels.beside(y, self.entries)]
+        amplitudes[self._own] = y[self.entries]
         return self.target.ranks.sum(amplitudes)

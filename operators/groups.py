@@ -12,8 +12,7 @@ import numpy as np
 
 from ..errors import InputError
 from . import threads
-from .device import CPU, Device
-from .ranks import ALONE, Ranks, alone_on
+from .ranks import ALONE, Ranks
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -49,7 +48,7 @@ class Groups:
         within: The ranks of this rank's group.
     """
 
-    def __init__(self, comm: Any = None, count: int = 1, device: Device = CPU) -> None:
+    def __init__(self, comm: Any = None, count: int = 1) -> None:
         if not (comm is None or hasattr(comm, "Iallreduce")):
             raise InputError(
                 f"`comm` must be an mpi4py communicator, such as MPI.COMM_WORLD, not {comm!r}; {MISSING_MPI}"
@@ -63,8 +62,6 @@ class Groups:
             divisors = [n for n in range(1, size + 1) if size % n == 0]
             raise InputError(f"{size} rank(s) do not make {count!r} equal groups; `groups` can be one of {divisors}")
         self.within, self._across = self.world.split(count)
-        if device is not CPU:
-            self.within = alone_on(device)
         _share_cores(self.world)
 
     def singly(self) -> Groups:

@@ -1,6 +1,6 @@
 """Harmonic coefficients as real vectors, and operators that act on each multipole alone."""
 
-from functools import cached_property, singledispatch
+from functools import cached_property
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -114,14 +114,8 @@ class PerDegree(Operator):
     def _run(self, x: np.ndarray, out: np.ndarray, accumulate: bool) -> np.ndarray:
         if x.size != self.domain.size:
             raise ValueError(f"a vector of {x.size} entries is not in [{self.domain}]")
-        multiply_runs(x, self._runs, out, accumulate)
+        over_ranges(_multiply_runs, len(self._runs.orders), *self._runs, x, out, accumulate, work=x.size + out.size)
         return out
-
-
-@singledispatch
-def multiply_runs(x: np.ndarray, runs: Runs, out: np.ndarray, accumulate: bool) -> None:
-    """Write the product into `out`, or add it, on the device of `x`."""
-    over_ranges(_multiply_runs, len(runs.orders), *runs, x, out, accumulate, work=x.size + out.size)
 
 
 def _layout(fields: list[HarmonicSpace], orders: int) -> tuple[np.ndarray, np.ndarray]:

@@ -1,12 +1,7 @@
-"""Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool.
-
-Each function runs where its first argument lies: `cuda/vectors.py` registers the GPU's versions. There, factors,
-columns and blocks may be NumPy arrays, and are then taken for constants.
-"""
+"""Threaded arithmetic on long vectors, without temporaries. BLAS would bring a second, spinning thread pool."""
 
 from collections.abc import Callable, Sequence
 from contextlib import suppress
-from functools import singledispatch
 from typing import Any
 
 import numba
@@ -31,38 +26,27 @@ def has_compiled() -> bool:
     return bool(_dot.stats.cache_misses)
 
 
-@singledispatch
-def beside(x: np.ndarray, constant: np.ndarray) -> np.ndarray:
-    """`constant` on the device of `x`. It is copied there once, and the copy lasts as long as the original."""
-    return constant
-
-
-@singledispatch
 def dot(a: np.ndarray, b: np.ndarray) -> float:
     """a·b, summed in double precision."""
     return float(sum(over_ranges(_dot, a.size, a, b)))
 
 
-@singledispatch
 def project(y: np.ndarray, columns: Vectors) -> np.ndarray:
     """The `dot` of `y` with each of the `columns`."""
     return np.array([dot(column, y) for column in columns], np.float64)
 
 
-@singledispatch
 def combine(y: np.ndarray, keep: float, x: np.ndarray, add: float) -> None:
     """y ← keep·y + add·x."""
     over_ranges(_combine, y.size, y, float(keep), x, float(add))
 
 
-@singledispatch
 def add_columns(total: np.ndarray, columns: Vectors, amplitudes: np.ndarray) -> None:
     """total ← total + Σ amplitude · column."""
     for column, amplitude in zip(columns, amplitudes, strict=True):
         combine(total, 1, column, amplitude)
 
 
-@singledispatch
 def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarray:
     """out ← a·b, entry by entry."""
     factor = np.broadcast_to(b, a.shape)
@@ -70,7 +54,6 @@ def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarra
     return out
 
 
-@singledispatch
 def multiply_blocks(rows: np.ndarray, blocks: np.ndarray) -> None:
     """Multiply the two or three `rows` (Stokes, pixel), in place, by a symmetric block in each pixel.
 
@@ -98,7 +81,7 @@ def entrywise(function: Callable[..., Any], dtype: Any, *arrays: Any) -> np.ndar
 
 @kernel
 def multiply_block(x: np.ndarray, w: np.ndarray, p: int) -> None:
-    """`multiply_blocks` in the pixel `p`, for loops on either device."""
+    """`multiply_blocks` in the pixel `p`."""
     if len(x) == 2:
         q, u = x[0, p], x[1, p]
         x[0, p] = w[0, p] * q + w[2, p] * u

@@ -1,4 +1,4 @@
-"""The recurrence of the normalised Legendre functions λ_lm, which the CPU's and the GPU's transforms share.
+"""The recurrence of the normalised Legendre functions λ_lm, for the batched transform.
 
 Step k of order m holds P_k = λ_l+1 / (s_k cos θ), with l = m + 2k. The scales s_k make its recurrence
 

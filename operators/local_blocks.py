@@ -4,7 +4,6 @@ from collections.abc import Callable
 
 import numpy as np
 
-from . import kernels
 from .base import Symmetric
 from .columns import UnitColumns
 from .spaces import Space
@@ -42,8 +41,7 @@ class LocalBlocks(Symmetric):
         return total
 
     def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
-        members, blocks = (kernels.beside(x, table) for table in (self._members, self._blocks))
         values = self._units.apply_adjoint(x)
-        images = np.matmul(blocks, values[members].astype(np.float32)[:, :, None])
-        sums = np.bincount(members.reshape(-1), images.reshape(-1), values.size)
-        total[kernels.beside(x, self._units.entries)] += self.domain.ranks.sum(sums)[self._own]
+        images = np.matmul(self._blocks, values[self._members].astype(np.float32)[:, :, None])
+        sums = np.bincount(self._members.reshape(-1), images.reshape(-1), values.size)
+        total[self._units.entries] += self.domain.ranks.sum(sums)[self._own]

@@ -21,8 +21,6 @@ from typing import Any
 
 import numpy as np
 
-from .device import CPU, Device
-
 LONGEST_MESSAGE = 1 << 30  # bytes; MPI before version 4 counts in 32 bits
 LARGEST_COLLECTED = 1 << 12  # entries; longer arrays are reduced a stretch per rank
 SPIN = 5e-3  # seconds for which a waiting rank polls without napping: a core that has slept is slow to wake
@@ -37,7 +35,6 @@ class Ranks:
     comm: Any = None
     size: int = 1
     rank: int = 0
-    device: Device = CPU  # on which each of them computes
     _splits: dict[int, tuple[Ranks, Ranks]] = field(default_factory=dict, repr=False)
 
     @staticmethod
@@ -52,11 +49,11 @@ class Ranks:
             _job.on_node = max(_job.on_node, ranks.collect(platform.node()).count(platform.node()))
         return comm.Get_attr(_attribute())
 
-    def __reduce__(self) -> str | tuple[Any, ...]:
-        """A lone process is the one `ALONE`, or the one of its device, wherever it is unpickled."""
+    def __reduce__(self) -> str:
+        """A lone process is the one `ALONE`, wherever it is unpickled."""
         if self.size > 1:
             raise TypeError("what is spread over MPI ranks cannot be pickled; take its maps or alm instead")
-        return "ALONE" if self.device is CPU else (alone_on, (self.device,))
+        return "ALONE"
 
     def split(self, count: int) -> tuple[Ranks, Ranks]:
         """For `count` equal groups of neighbouring ranks: this rank's group, and its counterparts in all the groups."""
@@ -187,12 +184,6 @@ class Ranks:
 
 
 ALONE = Ranks()
-
-
-@cache
-def alone_on(device: Device) -> Ranks:
-    """A lone process that computes on `device`."""
-    return ALONE if device is CPU else Ranks(device=device)
 
 
 @dataclass

@@ -8,7 +8,6 @@ from typing import Any
 import numpy as np
 
 from . import kernels
-from .device import Device
 from .ranks import ALONE, Ranks
 from .threads import over_ranges
 
@@ -33,11 +32,6 @@ class Space:
         self.ranks = ranks
         self.runs = np.array([[0, whole_size]]) if runs is None else runs.reshape(-1, 2)
         self.size = int(self.runs[:, 1].sum())
-
-    @property
-    def device(self) -> Device:
-        """Where a solver keeps this space's vectors."""
-        return self.ranks.device
 
     def zeros(self) -> np.ndarray:
         return np.zeros(self.size)

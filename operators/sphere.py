@@ -6,7 +6,7 @@ from functools import cached_property, partial
 import ducc0
 import numpy as np
 
-from .base import BlockDiagonal, Linear, Operator
+from .base import Linear, Operator
 from .directions import look_up, unit_vectors
 from .exact_transform import alm_lmax, resized, to_complex, to_real
 from .geometry import Geometry, gaussian_beam
@@ -67,11 +67,8 @@ class Sphere(Rings, Geometry):
 
     def on_rings(self, lmax: int, stokes: str, active: list[np.ndarray]) -> Operator:
         """Y for fields in the grid's own coordinates, on the rings that are `active` for each spin."""
-        parts = [(self, int(lmax), kind, rings) for kind, rings in zip(_spins(stokes), active, strict=True)]
-        on_device = [self.ranks.device.synthesis(*part) for part in parts]
-        if on_device[0] is None:
-            return SphericalSynthesis([SpinTransform(*part) for part in parts])
-        return on_device[0] if len(parts) == 1 else BlockDiagonal(on_device)
+        parts = zip(_spins(stokes), active, strict=True)
+        return SphericalSynthesis([SpinTransform(self, int(lmax), kind, rings) for kind, rings in parts])
 
     def after_rotation(self, transform: Operator, lmax: int, stokes: str) -> Operator:
         """A `transform` of fields in the grid's own coordinates, as one of the sky's fields."""

@@ -2,7 +2,6 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from weakref import WeakValueDictionary
 
 import numpy as np
 
@@ -11,8 +10,6 @@ from .base import Operator
 from .columns import Columns
 from .noise import Noise
 from .spaces import ProductSpace, Space
-
-_levels_by_grid: WeakValueDictionary[tuple[int, int], Columns] = WeakValueDictionary()
 
 
 class TemplateMaps(Operator):
@@ -38,7 +35,7 @@ class TemplateMaps(Operator):
     def apply(self, x: np.ndarray) -> np.ndarray:
         if self.zero_levels is None:
             return self._fixed.apply(x)
-        out = intensity = self._levels_for(x).apply(x[: self.level_count])
+        out = intensity = self.zero_levels.apply(x[: self.level_count])
         if intensity.size < self.target.size:
             out = np.zeros_like(intensity, shape=self.target.size)
             out[: intensity.size] = intensity
@@ -49,24 +46,7 @@ class TemplateMaps(Operator):
         amplitudes = self._fixed.apply_adjoint(y)
         if self.zero_levels is None:
             return amplitudes
-        return np.concatenate([self._levels_for(y).apply_adjoint(y[: self.zero_levels.target.size]), amplitudes])
-
-    def _levels_for(self, vector: np.ndarray) -> Operator:
-        """The CPU works the zero levels out as it goes, and a GPU keeps their maps."""
-        assert self.zero_levels is not None
-        return self.zero_levels if isinstance(vector, np.ndarray) else self._stored_levels
-
-    @cached_property
-    def _stored_levels(self) -> Columns:
-        levels = self.zero_levels
-        assert levels is not None
-        pixels = levels.target
-        key = id(pixels), self.level_count
-        stored = _levels_by_grid.get(key)
-        if stored is None:
-            maps = np.stack([pixels.device.put(levels.apply(unit)) for unit in np.eye(self.level_count)])
-            stored = _levels_by_grid[key] = Columns(pixels, maps)
-        return stored
+        return np.concatenate([self.zero_levels.apply_adjoint(y[: self.zero_levels.target.size]), amplitudes])
 
 
 class MarginalisedNoise(Noise):

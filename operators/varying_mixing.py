@@ -9,7 +9,6 @@ import numpy as np
 from . import kernels
 from .base import LARGEST_SIDE_BY_SIDE, Operator, apply_each
 from .batches import memory_batches
-from .device import CPU
 from .spaces import Space
 from .threads import side_by_side, thread_count
 
@@ -82,7 +81,7 @@ class VaryingMixing(Operator):
     def _is_concurrent(self) -> bool:
         """Whether the transforms are small and many enough to run side by side, each on one thread."""
         largest = max(port.to_maps.target.size for port in self._outlets)
-        is_alone = self.domain.ranks.size == 1 and self.domain.device is CPU
+        is_alone = self.domain.ranks.size == 1
         return is_alone and largest <= LARGEST_SIDE_BY_SIDE and len(self._outlets) >= 2 * thread_count()
 
     def _each(self, operators: Sequence[Operator], vectors: Sequence[np.ndarray]) -> list[np.ndarray]:

@@ -17,9 +17,8 @@ def dense_inverse(system: System, matrix: np.ndarray | None = None) -> Operator:
     space = system.space
     if matrix is None:
         matrix = np.empty((space.whole_size, space.whole_size))
-        operator = space.device.resident(system.matrix)
         for index, row in enumerate(matrix):
-            row[:] = space.gather(operator.apply(1.0 * (space.indices() == index)))
+            row[:] = space.gather(system.matrix.apply(1.0 * (space.indices() == index)))
     diagonal = matrix.diagonal().copy()
     scale = np.divide(1, np.sqrt(np.abs(diagonal)), out=np.zeros_like(diagonal), where=diagonal > 0)
     matrix *= scale

@@ -71,15 +71,13 @@ class ConjugateGradient:
         cheap_matrix: Operator | None = None,
         probe: Probe | None = None,
     ) -> None:
-        operator = as_operator(matrix)
-        self.space = operator.domain
-        resident = self.space.device.resident
-        self.matrix = resident(operator)
-        self.preconditioner = resident(
+        self.matrix = as_operator(matrix)
+        self.space = self.matrix.domain
+        self.preconditioner = (
             Diagonal(self.space) if preconditioner is None else as_operator(preconditioner, self.space)
         )
         self.expected_lowest = expected_lowest
-        self.cheap_matrix = None if cheap_matrix is None else resident(cheap_matrix)
+        self.cheap_matrix = cheap_matrix
         self._probe = probe
         self._probed_lowest: float | None = None
 
@@ -135,7 +133,7 @@ class ConjugateGradient:
 
     def _run_probe(self, probe: Probe) -> Task[None]:
         def search(matrix: Operator) -> Task[tuple[float, bool]]:
-            r = self.space.device.put(probe.vector())
+            r = probe.vector()
             return probe_spectrum(matrix, Recurrence(self.preconditioner, np.zeros_like(r), r), probe.most_steps)
 
         lowest, settled = yield from search(self.cheap_matrix or self.matrix)
@@ -212,8 +210,7 @@ class _Solve:
 
     def _result(self, converged: bool) -> CGResult:
         history = np.array(self._history or [np.inf])
-        x = self._solver.space.device.get(self._x)
-        return CGResult(x, len(history) - 1, float(history[-1]), history, converged, self._bound.spectrum)
+        return CGResult(self._x, len(history) - 1, float(history[-1]), history, converged, self._bound.spectrum)
 
     def _converge(self) -> Task[np.ndarray]:
         solver, history = self._solver, self._history
@@ -256,8 +253,7 @@ class _Solve:
                 error = self._bound(run)
             history.append(error)
             if request.progress is not None:
-                state = (self._x, self._bound.spectrum, solver.space.device)
-                request.progress(Progress(len(history) - 1, error, self._goal, *state))
+                request.progress(Progress(len(history) - 1, error, self._goal, self._x, self._bound.spectrum))
             if error <= self._goal:
                 return run.gained
             if len(history) > request.limit:
@@ -286,7 +282,7 @@ class _Solve:
 def _checked_vector(space: Space, values: np.ndarray, what: str) -> np.ndarray:
     if np.iscomplexobj(values) or np.shape(values) != (space.size,):
         raise InputError(f"{what} must be a real vector of {space.size} entries, not {np.shape(values)}")
-    vector = space.device.put(np.ascontiguousarray(values, dtype=np.float64))
+    vector = np.ascontiguousarray(values, dtype=np.float64)
     if not np.isfinite(space.dot(vector, vector)):
         raise InputError(f"{what} holds NaN or infinite values")
     return vector

@@ -52,7 +52,7 @@ def probe_logarithm(
     value. It ends on the least residual of the Krylov space, φ rᵀMr, which bounds the weight of all the eigenvalues
     that Lanczos has yet to find below its lowest node.
     """
-    r = solver.space.device.put(vector).copy()
+    r = vector.copy()
     run = Recurrence(solver.preconditioner, np.zeros_like(r), r)
     yield from run.turn()
     if run.energy == 0:

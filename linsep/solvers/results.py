@@ -4,25 +4,18 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from ..operators.device import CPU, Device
 from .stop_rule import Spectrum
 
 
 @dataclass(frozen=True)
 class Progress:
-    """The state after an iteration. `iterate` lies on the solver's `device`."""
+    """The state after an iteration. `x` is the solver's own array, and changes with the next one."""
 
     iteration: int
     error: float
     tol: float
-    iterate: np.ndarray = field(repr=False)
+    x: np.ndarray = field(repr=False)
     spectrum: Spectrum = field(default_factory=Spectrum, repr=False)
-    device: Device = field(default=CPU, repr=False)
-
-    @property
-    def x(self) -> np.ndarray:
-        """The iterate as a NumPy array. On the CPU it is the solver's own, and changes with the next iteration."""
-        return self.device.get(self.iterate)
 
 
 @dataclass(frozen=True)

@@ -61,23 +61,20 @@ def solve_until_settled(
 
     A sum over many modes settles long before the worst linear statistic does, on which `solver.solve` stops.
     """
-    space = solver.space
-    device = space.device
-    b = device.put(rhs)
-    run = Recurrence(solver.preconditioner, np.zeros_like(b), b.copy())
+    run = Recurrence(solver.preconditioner, np.zeros_like(rhs), rhs.copy())
     energy = 0.0
     if start is not None:
         matrix = solver.cheap_matrix if watch.is_rough and solver.cheap_matrix is not None else solver.matrix
-        energy = yield from _begin_at(device.put(start), run, matrix)
+        energy = yield from _begin_at(start, run, matrix)
         watch.each()
     del start
     yield from run.turn()
-    history = {0: watch.measure(device.get(run.x))}
+    history = {0: watch.measure(run.x)}
     change = 0.0
     while run.energy > 0:
-        if not (yield from solver.guarded_step(run, b)):
+        if not (yield from solver.guarded_step(run, rhs)):
             exact = ConjugateGradient(solver.matrix, solver.preconditioner, expected_lowest=solver.expected_lowest)
-            return (yield from solve_until_settled(exact, rhs, watch, device.get(run.x)))
+            return (yield from solve_until_settled(exact, rhs, watch, run.x))
         watch.each()
         left = likely_squared_error(run, solver.expected_lowest)
         if left <= NEGLIGIBLE_SHARE**2 * (energy + run.gained):
@@ -88,15 +85,14 @@ def solve_until_settled(
             break
         if watch.spacing > 1 and run.steps < max(watch.spacing * max(history), 2):
             continue
-        now = history[run.steps] = watch.measure(device.get(run.x))
+        now = history[run.steps] = watch.measure(run.x)
         since = max((step for step in history if step <= run.steps - max(2, LOOKED_BACK * run.steps)), default=0)
         stretch = np.array([value for step, value in history.items() if step >= since])
         change = float(np.max(np.abs(stretch - now) / watch.tolerance(now), initial=0))
         enough = max(SHARE_LEFT * run.gained, NEGLIGIBLE_SHARE * energy, watch.harmless)
         if run.steps >= 2 and change <= 1 and left <= enough:
             break
-    x = device.get(run.x)
-    return Settled(x, history[run.steps] if run.steps in history else watch.measure(x), change)
+    return Settled(run.x, history[run.steps] if run.steps in history else watch.measure(run.x), change)
 
 
 def _begin_at(start: np.ndarray, run: Recurrence, matrix: Operator) -> Task[float]:

@@ -44,7 +44,7 @@ def direct_inverse(system: HarmonicSystem, cache: dict[Any, Any]) -> Operator:
 def _data_term(system: HarmonicSystem) -> np.ndarray:
     mixing = _sparse(system.mixing, system.space)
     total = np.zeros((system.space.size, system.space.size))
-    syntheses = map(system.space.device.resident, system.syntheses)
+    syntheses = system.syntheses
     for rows, synthesis, observation in zip(system.band_space.slices, syntheses, system.observations, strict=True):
         maps = np.array([synthesis.apply(unit) for unit in np.eye(synthesis.domain.size)])
         weighted = np.array([observation.noise.apply(row) for row in maps])
