@@ -13,7 +13,7 @@ from .spaces import ProductSpace, Space
 
 
 class TemplateMaps(Operator):
-    """T, from amplitudes to a band's maps: first the columns of `zero_levels` in the intensity, then `fixed` and `tails`.
+    """T, from amplitudes to a band's maps: the columns of `zero_levels` in the intensity, `fixed`, then `tails`.
 
     `fixed` are the band's own templates, and `tails` their parts past lmax. Every rank holds all the amplitudes.
     """
