@@ -197,7 +197,7 @@ def _whole_maps(band: Observation, data: np.ndarray) -> tuple[np.ndarray, np.nda
     vectors = [data]
     if isinstance(noise, MarginalisedNoise):
         # This first guess at the offsets only has to be the same whatever offsets the band came with.
-        vectors = [noise.remove(vectors[0]), *noise.templates.fixed]
+        vectors = [noise.remove(vectors[0]), *noise.templates.fixed[: len(band.band.templates)]]
     weights = band.own_noise.weights
     if band.correlated:
         weights = np.divide(1, band.total_variance(), out=np.zeros(weights.shape), where=weights > 0)
