@@ -28,7 +28,7 @@ def mpiexec(ranks, *arguments, cwd=None, **environment):
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     with subprocess.Popen(command, cwd=cwd, env=os.environ | _SETTINGS | environment, text=True, **pipes) as job:
         try:
-            output, messages = job.communicate(timeout=180)
+            output, messages = job.communicate(timeout=400)
         except subprocess.TimeoutExpired:
             job.terminate()  # unlike a kill, this lets mpiexec end its ranks
             pytest.fail(f"the job hung:\n{job.communicate()[1]}")

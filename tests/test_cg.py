@@ -5,7 +5,7 @@ import scipy.sparse.linalg
 from dense import distance
 
 import linsep as ls
-from linsep.solvers.cg import as_operator
+from linsep.solvers.cg import Probe, as_operator
 
 
 def spd(eigenvalues, rng):
@@ -129,3 +129,16 @@ def test_solves_in_step_give_what_they_give_alone():
     starts = [None, None, rng.normal(size=150), None]
     for b, start, result in zip(rhs, starts, solver.solve_many(rhs, starts=starts), strict=True):
         np.testing.assert_array_equal(result.x, solver.solve(b, start=start).x)
+
+
+def test_a_probe_finds_a_lone_weak_mode_that_the_solve_would_miss():
+    rng = np.random.default_rng(6)
+    matrix = spd(np.append(1e-8, np.linspace(1, 3, 149)), rng)
+    values, vectors = np.linalg.eigh(matrix)
+    rhs = vectors @ (np.sqrt(values) * np.append(3, rng.normal(size=149)))  # the weak mode starts 3 σ off
+    trusting = ls.ConjugateGradient(matrix, expected_lowest=0.3).solve(rhs)
+    assert distance(matrix, rhs, trusting.x) > 1
+    probe = Probe(lambda: rng.normal(size=150), most_steps=200)
+    probed = ls.ConjugateGradient(matrix, expected_lowest=0.3, probe=probe).solve(rhs)
+    assert distance(matrix, rhs, probed.x) <= probed.error <= 0.1
+    assert probed.spectrum.lowest == pytest.approx(1e-8, rel=0.01)

@@ -3,6 +3,7 @@
 import errno
 import os
 import re
+import shutil
 import subprocess
 import sys
 import tomllib
@@ -340,11 +341,14 @@ def test_the_module_runs_and_survives_a_narrow_encoding():
 
 
 def test_wmap_gives_plancks_cmb(tmp_path, shared_data, no_figures):
-    linsep("solve", Path(__file__).parents[1] / "docs" / "examples" / "wmap.toml", "-o", tmp_path)
+    for file in (*shared_data.glob("wmap9_n128/*"), *shared_data.glob("masks/com_mask*")):
+        (tmp_path / file.name).symlink_to(file)
+    run = shutil.copy(Path(__file__).parents[1] / "docs" / "examples" / "wmap.toml", tmp_path)
+    linsep("solve", run, "-o", tmp_path / "results")
     smica = hp.read_map(shared_data / "cmb_reference_n128" / "map_smica_nside_128.fits", dtype=float)
     kept = hp.read_map(shared_data / "masks" / "com_mask_cutoff_0.9_nside_128.fits") > 0.5
-    difference = np.where(kept, hp.read_map(tmp_path / "cmb_map.fits") - smica, hp.UNSEEN)
-    assert hp.remove_dipole(difference)[kept].std() < 8.0
+    difference = np.where(kept, hp.read_map(tmp_path / "results" / "cmb_map.fits") - smica, hp.UNSEEN)
+    assert hp.remove_dipole(difference)[kept].std() < 7.0
 
 
 def test_wmap_polarisation_runs_end_to_end(tmp_path, shared_data, no_figures):

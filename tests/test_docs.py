@@ -1,6 +1,7 @@
 """The manual's links lead somewhere, and its self-contained examples run."""
 
 import re
+import runpy
 from pathlib import Path
 
 import numpy as np
@@ -68,3 +69,13 @@ def test_the_gibbs_recipe_samples_the_known_posterior():
     chain = np.array(list(gibbs(problem, "sky", 120, rng)))[5:, 2:]
     shares = scipy.stats.chi2.cdf(power[2:] / (chain + 4 * np.pi / 192), 2 * np.arange(2, lmax + 1) - 1)
     assert scipy.stats.kstest(shares.ravel(), "uniform").pvalue > 0.01
+
+
+def test_every_page_is_listed_in_the_readme():
+    readme = PAGES[0].read_text(encoding="utf-8")
+    assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_api_reference_is_current():
+    expected = runpy.run_path(str(ROOT / "docs" / "make_api.py"))["page"]()
+    assert (ROOT / "docs" / "api.md").read_text(encoding="utf-8") == expected, "run python docs/make_api.py"
