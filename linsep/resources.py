@@ -21,7 +21,7 @@ from .system import HarmonicSystem, System
 # Measured on the benchmark problems.
 VECTORS_PER_TEMPLATE = 3  # during the set-up
 SOLVER_VECTORS = 8  # b, x, r, the direction, and the temporaries of K and M
-IDLE_MAPS = 16  # whose memory the transforms keep for reuse
+IDLE_MAPS = {"I": 12, "QU": 16, "IQU": 16}  # whose memory the transforms keep for reuse
 TABLE_BYTES = 10  # of a single-precision transform, per order m and per degree or ring
 BYTES_PER_PIXEL = 16  # of the preconditioner's maps of the masks
 BYTES_PER_CHANNEL_PIXEL = 12  # and of those of each channel
@@ -138,7 +138,7 @@ def _transforms(system: System, in_step: int) -> float:
     batch = min(4 * in_step * sum(o.noise.domain.size for o in observations), BATCH_BYTES)
     reach = dict(sorted(zip((o.geometry for o in observations), system.band_lmax, strict=True), key=itemgetter(1)))
     tables = sum(TABLE_BYTES * lmax * (lmax + grid.lmax) for grid, lmax in reach.items())
-    idle = min(8 * IDLE_MAPS * system.geometry.pixels.size, MOST_KEPT)
+    idle = min(8 * max(IDLE_MAPS[o.stokes] for o in observations) * system.geometry.pixels.size, MOST_KEPT)
     return exact + batch + idle + tables / system.space.ranks.size
 
 

@@ -1,6 +1,7 @@
 """The single-precision transform against ducc0's. Under mpiexec, this file runs one of its comparisons on the ranks."""
 
 import os
+import platform
 import subprocess
 import sys
 
@@ -82,8 +83,10 @@ def test_ranks_share_a_batch():
 @pytest.mark.skipif(
     "LINSEP_TEST_NARROW" not in os.environ, reason="compiles every kernel again; set LINSEP_TEST_NARROW"
 )
+@pytest.mark.skipif(platform.machine() != "x86_64", reason="it compiles for AVX2")
 def test_a_processor_with_narrow_registers(tmp_path):
-    environment = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CACHE_DIR": str(tmp_path)}
+    environment = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    environment["NUMBA_CACHE_DIR"] = str(tmp_path)
     subprocess.run([sys.executable, __file__], env=environment, check=True)
 
 

@@ -14,7 +14,7 @@ import pytest
 from dense import Dense, sphere_sky
 
 import linsep as ls
-from linsep.operators import batched_tables, recycling
+from linsep.operators import recycling
 from linsep.simulate import planck_like
 
 BANDS, COMPONENTS = sphere_sky(noise=1e-3)
@@ -164,7 +164,6 @@ def test_the_estimate_counts_what_a_solve_allocates(polarized, restore_threads):
     ls.set_threads(1)  # small bands would otherwise run side by side
     problem(64).solve(tol=1e9)  # compiles the kernels
     recycling._idle.clear()
-    batched_tables._in_use.clear()  # another test may still hold those of this grid
     fresh = problem(128)
     tracemalloc.start()
     fresh.solve(tol=1e3)

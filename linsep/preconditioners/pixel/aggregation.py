@@ -32,7 +32,7 @@ class AggregationMultigrid:
         data = data[:, :, self.pixels]
         # Where no band observes, the components do not interact, and a hierarchy for each is several times cheaper.
         count, labels = connected_components(data.any(axis=2))
-        self._sets = [np.flatnonzero(labels == label) for label in range(count if self.pixels.size else 0)]
+        self._sets = [np.flatnonzero(labels == label).tolist() for label in range(count if self.pixels.size else 0)]
         self._hierarchies = [
             _hierarchy(data[own][:, own], [priors[i][self.pixels][:, self.pixels] for i in own], smooth[self.pixels])
             for own in self._sets
