@@ -45,7 +45,10 @@ class Recurrence:
         image = yield matrix, self._direction
         curvature = self._space.dot(self._direction, image)
         if not 0 < curvature < np.inf:
-            raise ConvergenceError(f"the matrix is not positive definite: a direction has pᵀKp = {curvature:g}")
+            raise ConvergenceError(
+                f"the matrix is not positive definite in double precision: a direction has pᵀKp = {curvature:g}. "
+                "In a separation, that is a mode which neither the data nor a prior determine; give it a prior"
+            )
         length = self.energy / curvature
         kernels.combine(self.x, 1, self._direction, length)
         kernels.combine(self.r, 1, image, -length)
