@@ -1,36 +1,23 @@
-"""What the batched transform keeps for a grid: its ring pairs in SIMD lanes, and where each recurrence starts."""
+"""What the batched transform keeps for a grid: its ring pairs in SIMD lanes, and their Legendre plans."""
 
 import threading
-from collections.abc import Callable
-from functools import partial
 from typing import Any, NamedTuple
 from weakref import WeakValueDictionary
 
 import numpy as np
 
 from .lane_fft import is_fast
-from .lanes import LANES, ROW
-from .legendre import BLOCK, Recurrence, fill_tables
-from .legendre_tables import log2_first
-from .recycling import aligned_empty
+from .lanes import LANES
+from .legendre import BLOCK
+from .legendre_plans import LegendrePlans
 from .ring_fourier import Groups
 from .rings import Rings
-from .threads import side_by_side, thread_count
 
-SPARE_MULTIPOLES = 32  # the recurrence is tabled this much further than asked, so that it is seldom made again
 # Within a block, sin^m θ differs by up to exp(lmax × the block's extent in θ), and double precision must span that.
 WIDEST_RANGE = 550
-# Below this many entries of work, waking threads costs more than it saves. A kernel does about one in a nanosecond.
-SMALLEST_SHARED = 100_000
 
 _in_use: WeakValueDictionary[Any, "GridTables"] = WeakValueDictionary()
 _lock = threading.Lock()
-
-
-def on_every_thread(kernel: Callable[..., None], *arguments: Any, work: int) -> None:
-    """Call `kernel(*arguments, thread, threads)`, for a kernel whose threads take the orders in turn."""
-    threads = min(thread_count(), max(work // SMALLEST_SHARED, 1))
-    side_by_side([partial(kernel, *arguments, thread, threads) for thread in range(threads)])
 
 
 def highest_order(lmax: int, sine: np.ndarray) -> np.ndarray:
@@ -70,14 +57,14 @@ class GridTables:
         self._own_rings = grid.rings
         self._ring_starts = grid.ring_starts
         self._is_south = (grid.theta > np.pi / 2).astype(int)
-        self._recurrence: tuple[int, Recurrence] | None = None
         count = int(grid.pair.max()) + 1
         self.blocks = -(-count // (BLOCK * ranks.size)) * ranks.size
         ring = np.zeros(self.blocks * BLOCK, np.int64)  # one of each pair; the padding repeats the last
         ring[grid.pair] = np.arange(len(grid.pair))
         ring[count:] = ring[count - 1]
-        self._sine = np.sin(grid.theta[ring])
-        self._cosine = np.abs(np.cos(grid.theta[ring]))
+        from_pole = np.minimum(grid.theta, np.pi - grid.theta)[ring]
+        self.plans = LegendrePlans(from_pole.reshape(-1, BLOCK), ranks)
+        self._sine = np.sin(from_pole)
         self.own_pairs = np.argsort(grid.owners(np.arange(len(ring))), kind="stable").reshape(ranks.size, -1, LANES)
 
         own = self.own_pairs[ranks.rank]
@@ -86,7 +73,7 @@ class GridTables:
         constants = np.stack(
             [
                 np.ones(own.shape),
-                self._cosine[own],
+                np.cos(from_pole[own]),
                 cosecant**2,
                 np.exp(1j * grid.phi0[ring[own]]),
                 np.exp(1j * np.pi / circles),
@@ -116,31 +103,3 @@ class GridTables:
         starts[self._pair[rings], self._is_south[rings]] = self._ring_starts[held]
         own = self.own_pairs[self._ranks.rank]
         return Footprint(block_tops, starts[own].mT, pair_tops[own].max(axis=1), block_tops[own // BLOCK].max(axis=1))
-
-    def recurrence(self, lmax: int) -> Recurrence:
-        """The table to `lmax` or beyond."""
-        with _lock:
-            if self._recurrence is None or self._recurrence[0] < lmax:
-                self._recurrence = None  # to free its memory first
-                self._recurrence = lmax + SPARE_MULTIPOLES, self._tabulate(lmax + SPARE_MULTIPOLES)
-            return self._recurrence[1]
-
-    def _tabulate(self, lmax: int) -> Recurrence:
-        orders = np.arange(self._ranks.rank, lmax + 1, self._ranks.size)
-        starts = np.append(0, np.cumsum((lmax - orders) // 2 + 1))
-        squares = (self._cosine**2).reshape(self.blocks, ROW, LANES)
-        table = Recurrence(
-            orders=orders,
-            starts=starts,
-            steps=np.empty((starts[-1], 2)),
-            single_steps=np.empty((starts[-1], 2), np.float32),
-            factors=np.empty((starts[-1], 3), np.float32),
-            squares=squares,
-            remainders=(squares - squares.astype(np.float32)).astype(np.float32),
-            turns=np.empty((self.blocks, len(orders), 2), np.int64),
-            seeds=aligned_empty((self.blocks, len(orders), 2, ROW, LANES), np.float64),
-        )
-        log2_sine = np.log2(np.maximum(self._sine, 1e-100)).reshape(self.blocks, BLOCK)
-        if len(orders):
-            on_every_thread(fill_tables, table, log2_sine, log2_first(lmax), work=table.seeds.size)
-        return table

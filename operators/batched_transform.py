@@ -7,19 +7,21 @@ a slab, threads and ranks split the Legendre sums by order and the FFTs by ring,
 import math
 from collections.abc import Iterator, Sequence
 from functools import partial
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
 
-from .batched_tables import Footprint, GridTables, on_every_thread
+from .batched_tables import Footprint, GridTables
 from .kernels import kernel
 from .lane_fft import fft_plan
 from .lanes import LANES, ROW
-from .legendre import BLOCK, TILE, Recurrence, Terms, convert_terms, legendre_sums
+from .legendre import BLOCK, Terms, convert_terms
 from .recycling import recycled
 from .ring_fourier import Pixels, fourier_group, room_needed
 from .rings import Rings
-from .threads import over_ranges, side_by_side, thread_count
+from .slab_sums import slab_sums
+from .threads import on_every_thread, over_ranges, side_by_side, thread_count
 
 SLAB = 256  # ring pairs per rank, unless the threads need more
 GROUPS_PER_THREAD = 2
@@ -55,9 +57,9 @@ class _Batch:
         self._adjoint = adjoint
         self._tables = GridTables.of(grid)
         lmax = np.array([channel.lmax for channel in channels])
-        self._recurrence = self._tables.recurrence(int(lmax.max()))
+        self._plan = self._tables.plans.for_lmax(int(lmax.max()))
         block_tops, starts, tops, reach = map(np.array, zip(*(channel.footprint for channel in channels), strict=True))
-        counts = np.maximum((lmax[:, None] - self._recurrence.orders) // 2 + 1, 0)
+        counts = np.maximum((lmax[:, None] - self._plan.recurrence.orders) // 2 + 1, 0)
         self._term_edges = np.append(0, np.cumsum(counts.sum(axis=1)))
         values = recycled((self._term_edges[-1], 4))
         if adjoint:
@@ -77,10 +79,13 @@ class _Batch:
 
     def convert(self) -> None:
         """From the fields to the terms, or back."""
-        for index, channel in enumerate(self._channels):
-            values = self._terms.values[self._term_edges[index] : self._term_edges[index + 1]]
-            arguments = (self._recurrence, channel.x, channel.lmax, values, self._adjoint)
-            on_every_thread(convert_terms, *arguments, work=channel.x.size)
+
+        def share(thread: int, threads: int) -> None:
+            for channel, (start, stop) in zip(self._channels, pairwise(self._term_edges), strict=True):
+                values = self._terms.values[start:stop]
+                convert_terms(self._plan.recurrence, channel.x, channel.lmax, values, self._adjoint, thread, threads)
+
+        on_every_thread(share, work=self._terms.values.size)
 
     def run_slabs(self) -> None:
         ranks, maps = self._ranks, len(self._channels)
@@ -90,41 +95,35 @@ class _Batch:
         blocks = min(-(-pairs // BLOCK) * ranks.size, self._tables.blocks)
         most_orders = int(self._terms.tops.max()) // ranks.size + 1
         storage = recycled((maps * blocks * most_orders * 4 * BLOCK,))
-        self._rooms = [recycled((max(self._room, TILE * ROW // 2), 2, LANES)) for _ in range(threads)]
-        for first in range(0, self._tables.blocks, blocks):
-            slab = range(first, min(first + blocks, self._tables.blocks))
+        self._rooms = [recycled((self._room, 2, LANES)) for _ in range(threads)]
+        every = range(self._tables.blocks)
+        slabs = [every[first : first + blocks] for first in every[::blocks]]
+        sums = slab_sums(self._plan, self._terms, slabs, self._adjoint)
+        for slab in slabs:
             top = int(self._terms.tops[:, slab.start : slab.stop].max())
             if top < 0:
                 continue
-            shape = (maps, len(slab) * ROW, len(range(ranks.rank, top + 1, ranks.size)), 2, 2, LANES)
+            orders = len(range(ranks.rank, top + 1, ranks.size))
+            shape = (maps, blocks * ROW, orders, 2, 2, LANES)
             leg = storage[: math.prod(shape)].reshape(shape)
+            by_block = leg.reshape(maps, blocks, ROW, orders, 4, LANES).transpose(0, 1, 3, 4, 2, 5)
             groups = range(slab.start * ROW // ranks.size, slab.stop * ROW // ranks.size)
             if self._adjoint:
                 by_ring = leg if ranks.size == 1 else self._room_by_ring(groups, top)
                 self._fourier(by_ring, groups)
                 self._exchange(leg, by_ring, slab, groups)
-                self._legendre(leg, slab)
+                sums.run(by_block, slab)
             else:
                 if ranks.size > 1:
                     leg[:] = 0  # a rank's group takes its lanes from blocks that end at different orders
-                self._legendre(leg, slab)
+                sums.run(by_block, slab)
                 by_ring = leg if ranks.size == 1 else self._room_by_ring(groups, top)
                 self._exchange(leg, by_ring, slab, groups)
                 self._fourier(by_ring, groups)
+        sums.finish()
 
     def _room_by_ring(self, groups: range, top: int) -> np.ndarray:
         return recycled((len(self._channels), len(groups), top + 1, 2, 2, LANES))
-
-    def _legendre(self, leg: np.ndarray, slab: range) -> None:
-        maps, _, orders = leg.shape[:3]
-        by_block = leg.reshape(maps, len(slab), ROW, orders, 4, LANES).transpose(0, 1, 3, 4, 2, 5)
-
-        def share(recurrence: Recurrence, thread: int, threads: int) -> None:
-            tile = self._rooms[thread].reshape(-1)[: TILE * BLOCK].reshape(TILE, ROW, LANES)
-            legendre_sums(recurrence, self._terms, by_block, slab.start, tile, self._adjoint, thread, threads)
-
-        if orders:
-            on_every_thread(share, self._recurrence, work=len(self._terms.values) * len(slab) * 2)
 
     def _fourier(self, leg: np.ndarray, groups: range) -> None:
         waiting: Iterator[int] = iter([group for group in reversed(groups) if self._is_touched[group]])

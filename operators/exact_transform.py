@@ -12,6 +12,7 @@ from .threads import thread_count
 from .transpose import Transpose
 
 ROWS_AT_A_TIME = 256  # of rings that are held only in part, and so pass through whole ones
+FEWEST_SHARED_TERMS = 1_000_000  # coefficients times rings; a smaller transform is done before a thread has woken
 
 
 def alm_lmax(size: int) -> int | None:
@@ -88,13 +89,18 @@ class ExactTransform:
         self._starts = grid.ring_starts[np.searchsorted(grid.rings, mine)].astype(np.uint64)
         self._lengths = grid.ring_lengths[mine]
         self._is_cut = bool((grid.ring_lengths < grid.nphi).any())
+        self._is_small = self._alm_size * int(active.sum()) < FEWEST_SHARED_TERMS
+
+    @property
+    def _threads(self) -> int:
+        return 1 if self._is_small else thread_count()
 
     def synthesise(self, x: np.ndarray, maps: np.ndarray) -> None:
         """Write the active rings of `maps`."""
         alm = to_complex(x[:, : 2 * self._alm_size - self._zonal], self._zonal)
         leg = np.empty((len(x), *self._exchange.shape), alm.dtype)
         if alm.size:
-            ducc0.sht.alm2leg(alm=alm, leg=leg[..., : self._orders], nthreads=thread_count(), **self._legendre)
+            ducc0.sht.alm2leg(alm=alm, leg=leg[..., : self._orders], nthreads=self._threads, **self._legendre)
         del alm
         self._exchange.to_rings(leg, lambda part, rings: self._fourier(part, rings, maps, adjoint=False))
 
@@ -105,7 +111,7 @@ class ExactTransform:
         self._exchange.from_rings(leg, lambda part, rings: self._fourier(part, rings, maps, adjoint=True))
         alm = np.empty((len(maps), self._alm_size), dtype)
         if alm.size:
-            ducc0.sht.leg2alm(leg=leg[..., : self._orders], alm=alm, nthreads=thread_count(), **self._legendre)
+            ducc0.sht.leg2alm(leg=leg[..., : self._orders], alm=alm, nthreads=self._threads, **self._legendre)
         del leg
         filled = 2 * self._alm_size - self._zonal
         x[:, filled:] = 0
@@ -135,7 +141,7 @@ class ExactTransform:
                     held[:] = circle
 
     def _whole_rings(self, leg: np.ndarray, rings: Any, maps: np.ndarray, starts: np.ndarray, adjoint: bool) -> None:
-        layout = {"nphi": self._nphi[rings], "phi0": self._phi0[rings], "ringstart": starts, "nthreads": thread_count()}
+        layout = {"nphi": self._nphi[rings], "phi0": self._phi0[rings], "ringstart": starts, "nthreads": self._threads}
         if adjoint:
             ducc0.sht.map2leg(map=maps, leg=leg, mmax=self._mmax, **layout)
         else:

@@ -3,7 +3,7 @@
 Mirrored pairs of rings lie in the lanes of a row, and one row of them is a *block*. For each order and block, the
 recurrence fills a tile that stays in the nearest cache, and every map then multiplies the tile into its *terms*: for
 each step of `legendre_tables`, the real and imaginary coefficient of the even sum, then those of the odd sum.
-The four sums on each ring are `leg`, which is (map, block, order, 4, register, lane).
+The four sums on each ring are `leg`, which is (map, place, order, 4, register, lane).
 
 The recurrence runs on Q_k = P_k / R_k, where R_k is P_k on the equator, in the form of a leapfrog:
 
@@ -199,14 +199,15 @@ def legendre_sums(
     terms: Terms,
     leg: np.ndarray,
     first_block: int,
+    stop_block: int,
     tile: np.ndarray,
     adjoint: bool,
     thread: int,
     threads: int,
 ) -> None:
-    """Fill `leg` for the blocks from `first_block` on, as far as `terms.tops`. The adjoint adds to the terms.
+    """Fill `leg` for a range of blocks, as far as `terms.tops`. The adjoint adds to the terms.
 
-    `tile` is room for (TILE, register, lane).
+    A block's place in `leg` is its number, modulo the number of places. `tile` is room for (TILE, register, lane).
     """
     values, term_starts, lmax, tops = terms.values, terms.starts, terms.lmax, terms.tops
     maps = len(lmax)
@@ -215,8 +216,8 @@ def legendre_sums(
     single_state = np.empty((4, ROW, LANES), np.float32)
     for order in range(thread, leg.shape[2], threads):
         m = table.orders[order]
-        for place in range(leg.shape[1]):
-            block = first_block + place
+        for block in range(first_block, stop_block):
+            place = block % leg.shape[1]
             longest = 0
             for i in range(maps):
                 counts[i] = (lmax[i] - m) // 2 + 1 if m <= tops[i, block] else 0

@@ -7,7 +7,7 @@ from typing import NamedTuple
 import numpy as np
 
 from .base import Joint, Operator
-from .batched_tables import Footprint, GridTables, highest_order, on_every_thread, suits_batches
+from .batched_tables import Footprint, GridTables, highest_order, suits_batches
 from .batched_transform import Channel, transform_together
 from .batches import even_batches
 from .exact_transform import ExactTransform
@@ -15,6 +15,7 @@ from .legendre_spin2 import REACH, convert_spin2
 from .recycling import recycled
 from .rings import Rings
 from .spaces import ProductSpace, Space
+from .threads import on_every_thread
 
 FEWEST_RINGS = 100  # smaller grids take microseconds either way, and so are spared the compilation
 MOST_TOGETHER = 12  # transforms; with more, the shared recurrence saves less than the cache loses

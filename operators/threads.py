@@ -1,11 +1,11 @@
-"""How many threads linsep uses, and two ways to keep them busy."""
+"""How many threads linsep uses, and the ways to keep them busy."""
 
 import logging
 import os
 import threading
 from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from functools import cache
+from functools import cache, partial
 from numbers import Integral
 from typing import Any, TypeVar
 
@@ -20,6 +20,7 @@ Result = TypeVar("Result")
 
 VARIABLES = ("LINSEP_NUM_THREADS", "DUCC0_NUM_THREADS", "OMP_NUM_THREADS")
 SMALLEST_SPLIT = 200_000  # below this many entries, waking a thread costs more than it saves
+SMALLEST_SHARED = 100_000  # the same for the transforms' kernels, whose entries take about a nanosecond
 
 _chosen: int | None = None
 _task = threading.local()
@@ -135,3 +136,9 @@ def over_ranges(kernel: Callable[..., Result], size: int, *arguments: Any, work:
         return lambda: kernel(*arguments, edges[part], edges[part + 1])
 
     return side_by_side([piece(part) for part in range(parts)])
+
+
+def on_every_thread(kernel: Callable[..., None], *arguments: Any, work: int) -> None:
+    """Call `kernel(*arguments, thread, threads)`, for a kernel whose threads take the orders in turn."""
+    threads = min(thread_count(), max(work // SMALLEST_SHARED, 1))
+    side_by_side([partial(kernel, *arguments, thread, threads) for thread in range(threads)])

@@ -10,10 +10,12 @@ import pytest
 from mpi_jobs import mpiexec, needs_mpi
 
 import linsep as ls
-from linsep.operators import batched_tables, synthesis, threads
+from linsep.operators import legendre_plans, synthesis, threads
 from linsep.operators.base import BlockDiagonal, apply_each
+from linsep.operators.batched_tables import GridTables
 from linsep.operators.gauss_legendre import GaussLegendre
 from linsep.operators.healpix import Healpix
+from linsep.operators.latitude_interpolation import Nodes
 from linsep.operators.ranks import Ranks
 
 
@@ -50,6 +52,25 @@ def test_a_mixed_batch_agrees_with_the_exact_transform(grid, monkeypatch):
     assert_like_exact(mixed_batch(grid) if grid.lmax > 2 else [grid.synthesis(2), grid.synthesis(9, "QU")])
 
 
+@pytest.mark.parametrize("grid", [Healpix(27), Healpix(150), GaussLegendre(290)], ids=repr)
+def test_sums_that_are_interpolated_from_nodes_agree_too(grid, monkeypatch):
+    """Only large grids choose nodes for themselves."""
+    monkeypatch.setattr(legendre_plans.LegendrePlans, "_cheaper_nodes", lambda plans, lmax: Nodes(plans._theta, lmax))
+    monkeypatch.setattr(grid, "tables", GridTables(grid))
+    assert_like_exact(mixed_batch(grid))
+    for transform in mixed_batch(grid):
+        assert_like_exact([transform])
+
+
+def test_a_large_grid_has_nodes_for_each_range_of_lmax():
+    plans = GridTables(Healpix(512)).plans
+    assert plans.for_lmax(1535).interpolation is None
+    assert plans.for_lmax(60).interpolation is None
+    assert plans.for_lmax(900).interpolation.nodes.theta.size < 600
+    assert plans.for_lmax(800) is plans.for_lmax(900)
+    assert plans.for_lmax(600).interpolation.nodes.theta.size < 400
+
+
 def test_multipoles_far_beyond_the_grid_fold_and_do_not_underflow():
     assert_like_exact([Healpix(64).synthesis(600)])
     assert Healpix(32).synthesis(3000).family is None
@@ -69,7 +90,7 @@ def test_blocks_of_one_vector_share_one_recurrence(monkeypatch):
 
 def test_threads_share_a_batch(restore_threads, monkeypatch):
     monkeypatch.setattr(threads, "usable_cores", lambda: set(range(8)))
-    monkeypatch.setattr(batched_tables, "SMALLEST_SHARED", 1)
+    monkeypatch.setattr(threads, "SMALLEST_SHARED", 1)
     ls.set_threads(3)
     assert_like_exact(mixed_batch(Healpix(80)))
 
@@ -95,3 +116,6 @@ if __name__ == "__main__":
 
     for nside in (27, 200):
         assert_like_exact(mixed_batch(Healpix(nside, Ranks.of(MPI.COMM_WORLD))))
+    large = Healpix(420, Ranks.of(MPI.COMM_WORLD))
+    assert GridTables.of(large).plans.for_lmax(600).interpolation is not None
+    assert_like_exact([large.synthesis(600), large.synthesis(500, "QU", large.per_pixel(large.theta) > 2)])

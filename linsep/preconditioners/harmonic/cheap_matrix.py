@@ -5,6 +5,7 @@ import numpy as np
 from ...operators.base import Operator
 from ...system import HarmonicSystem
 from . import tuning
+from .dealing import dealt
 
 
 def cheap_matrix(system: HarmonicSystem) -> Operator | None:
@@ -14,4 +15,4 @@ def cheap_matrix(system: HarmonicSystem) -> Operator | None:
     is_small = system.geometry.pixels.whole_size < tuning.FEWEST_PIXELS
     if system.calls_users_code or is_small or not mean < tuning.STRONGEST_MEAN_SIGNAL:
         return None
-    return system.cut_to(signal > tuning.FAINTEST_SIGNAL, np.float32).matrix
+    return dealt(system.cut_to(signal > tuning.FAINTEST_SIGNAL, np.float32).matrix, system)

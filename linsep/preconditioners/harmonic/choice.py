@@ -15,6 +15,7 @@ from ..base import TYPICAL_LOWEST, Preconditioner
 from .assembly import harmonic_preconditioner
 from .cheap_matrix import cheap_matrix
 from .coverage import Coverage
+from .dealing import dealt
 from .direct import direct_inverse, suits_direct
 from .modulation import at_even_depth
 from .start import filled_start
@@ -46,7 +47,7 @@ class HarmonicPreconditioners:
             return with_templates(system, plain, self(plain), self._coverage(system))
         if system.uniform is not system:
             return self._from_nearest(system)
-        operator = harmonic_preconditioner(system, self._coverage(system))
+        operator = dealt(harmonic_preconditioner(system, self._coverage(system)), system)
         return Preconditioner(operator, TYPICAL_LOWEST, _is_modelled(system), cheap_matrix)
 
     def first_guess(self, system: HarmonicSystem, data: Iterable[np.ndarray]) -> np.ndarray | None:
