@@ -37,9 +37,10 @@ def _seconds_per_pair(nside: int | None, lmax: int, spin: int, repeats: int) -> 
     return min(laps)
 
 
-def peak_gib() -> float:
-    """The most memory that this process has held."""
-    return resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+def peak_gib(usage: resource.struct_rusage | None = None) -> float:
+    """The most memory that this process has held, or the one whose `usage` is given."""
+    usage = usage or resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
 
 
 def machine() -> str:

@@ -93,15 +93,27 @@ def planck_like(
         raise InputError(f"a model sky needs an even nside from 4 to {LARGEST_NSIDE}, not {nside!r}.")
     if stokes_covariance and not polarized:
         raise InputError("`stokes_covariance` needs a polarised sky.")
-    frequencies = {"single": [143], "ground": [100, 143, 217, 353]}.get(case, list(DEPTHS))
     names = {"single": ["cmb"], "ground": ["cmb", "dust"]}.get(case, ["cmb", *_FOREGROUNDS])
-    components = [_component(name, nside, polarized) for name in names if not (polarized and name == "freefree")]
+    components = [planck_component(name, nside, polarized) for name in names if not (polarized and name == "freefree")]
+    rng = np.random.default_rng(seed)
+    bands = planck_bands(nside, case, rng, mask, polarized, stokes_covariance)
+    return draw_sky(bands, components, rng, compact=nside >= 1024)
 
+
+def planck_bands(
+    nside: int,
+    case: str,
+    rng: np.random.Generator,
+    mask: np.ndarray | None = None,
+    polarized: bool = False,
+    stokes_covariance: bool = False,
+) -> list[Band]:
+    """The bands of `planck_like`, with no data yet."""
+    frequencies = {"single": [143], "ground": [100, 143, 217, 353]}.get(case, list(DEPTHS))
     if mask is None and case not in ("fullsky", "ground"):
         mask = planck_like_mask(nside)
     grids = {frequency: nside // 2 if frequency < 100 else nside for frequency in frequencies}
     masks = {} if mask is None else {n: observed(np.asarray(mask), n, 0.5) for n in set(grids.values())}
-    rng = np.random.default_rng(seed)
     bands = []
     for frequency, own in grids.items():
         variance, seen = _coverage(case, frequency, own, masks.get(own), rng)
@@ -126,12 +138,13 @@ def planck_like(
                 coordinates="G",
             )
         )
-    return draw_sky(bands, components, rng, compact=nside >= 1024)
+    return bands
 
 
-def _component(name: str, nside: int, polarized: bool) -> Component:
+def planck_component(name: str, nside: int, polarized: bool = False, lmax: int | None = None) -> Component:
+    """A component of `planck_like`. By default it ends about where the bands stop seeing it."""
     stretch = 2048 / nside
-    lmax = int(nside * (1.5 if name == "cmb" else _FOREGROUNDS[name].lmax_per_nside))
+    lmax = lmax or int(nside * (1.5 if name == "cmb" else _FOREGROUNDS[name].lmax_per_nside))
     ell = np.maximum(np.maximum(np.arange(lmax + 1), 1) * stretch, 2)
     sed: SED
     if name == "cmb":
