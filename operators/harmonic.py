@@ -73,7 +73,8 @@ class PerDegree(Operator):
 
     `blocks` is (degrees, target fields, domain fields); a one-dimensional table is a filter on every field alike.
     The fields may end at different degrees, and so may `blocks`. Results have the precision of the input,
-    or `dtype` if that is given; the sums themselves are always formed in double precision.
+    or `dtype` if that is given, and then the adjoint's are in double precision. The sums themselves
+    are always formed in double precision.
     """
 
     def __init__(self, blocks: np.ndarray, domain: Space, target: Space | None = None, dtype: Any = None) -> None:
@@ -85,6 +86,7 @@ class PerDegree(Operator):
             raise ValueError(f"blocks of shape {blocks.shape} do not map [{self.domain}] to [{self.target}]")
         self.blocks = blocks
         self._dtype = dtype
+        self._adjoint_dtype = None if dtype is None else np.float64
         orders = max((field.orders for field in (*sources, *goals)), key=len)
         table = np.ascontiguousarray(blocks.transpose(1, 2, 0), dtype=np.float64)
         source_starts, source_degrees = _layout(sources, len(orders))
@@ -109,7 +111,9 @@ class PerDegree(Operator):
 
     @cached_property
     def _transposed(self) -> "PerDegree":
-        return PerDegree(self.blocks.mT, self.target, self.domain, None if self._dtype is None else np.float64)
+        transposed = PerDegree(self.blocks.mT, self.target, self.domain, self._adjoint_dtype)
+        transposed._adjoint_dtype = self._dtype
+        return transposed
 
     def _run(self, x: np.ndarray, out: np.ndarray, accumulate: bool) -> np.ndarray:
         if x.size != self.domain.size:

@@ -33,14 +33,14 @@ class TemplateMaps(Operator):
         self._fixed = Columns(maps, [*fixed, *tails])
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        if self.zero_levels is None:
-            return self._fixed.apply(x)
-        out = intensity = self.zero_levels.apply(x[: self.level_count])
-        if intensity.size < self.target.size:
-            out = np.zeros_like(intensity, shape=self.target.size)
-            out[: intensity.size] = intensity
-        self._fixed.add_to(out, x[self.level_count :])
+        out = self.target.zeros()
+        self.add_to(out, x)
         return out
+
+    def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
+        if self.zero_levels is not None:
+            self.zero_levels.add_to(total[: self.zero_levels.target.size], x[: self.level_count])
+        self._fixed.add_to(total, x[self.level_count :])
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         amplitudes = self._fixed.apply_adjoint(y)
@@ -86,12 +86,17 @@ class MarginalisedNoise(Noise):
         return self._less(x, self.amplitudes(x))
 
     def _less(self, x: np.ndarray, amplitudes: np.ndarray) -> np.ndarray:
-        fit = self.templates.apply(amplitudes)
-        kernels.combine(fit, -1, x, 1)
-        return fit
+        left = x.copy()
+        self.templates.add_to(left, -amplitudes)
+        return left
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        return self.plain.consume(self.remove(x))
+        return self.consume(x.copy())
+
+    def consume(self, x: np.ndarray) -> np.ndarray:
+        """The result has the precision of `x`, so that the transform that follows can be a batched one."""
+        self.templates.add_to(x, -self.amplitudes(x))
+        return self.plain.consume(x)
 
     def chi_squared(self, residual: np.ndarray) -> float:
         # Taken after the fit, so that a large offset costs no digits.

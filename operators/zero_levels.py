@@ -19,10 +19,13 @@ class Dipoles(Operator):
         self._edges = np.append(grid.ring_starts, grid.pixels.size)
 
     def apply(self, x: np.ndarray) -> np.ndarray:
-        out = np.empty(self.target.size, x.dtype)
-        amplitudes = np.pad(x.astype(np.float64), (0, 4 - len(x)))
-        over_ranges(_draw, len(self._angles), self._angles, self._edges, amplitudes, out, work=out.size)
+        out = np.zeros(self.target.size, x.dtype)
+        self.add_to(out, x)
         return out
+
+    def add_to(self, total: np.ndarray, x: np.ndarray) -> None:
+        amplitudes = np.pad(x.astype(np.float64), (0, 4 - len(x)))
+        over_ranges(_draw, len(self._angles), self._angles, self._edges, amplitudes, total, work=total.size)
 
     def apply_adjoint(self, y: np.ndarray) -> np.ndarray:
         sums = over_ranges(_project, len(self._angles), self._angles, self._edges, y, work=y.size)
@@ -55,7 +58,7 @@ def _draw(
         for first in range(edges[ring], edges[ring + 1], STRETCH):
             pixels = out[first : min(first + STRETCH, edges[ring + 1])]
             for j in range(len(pixels)):
-                pixels[j] = level + wave.real * turns[0, j] - wave.imag * turns[1, j]
+                pixels[j] += level + wave.real * turns[0, j] - wave.imag * turns[1, j]
             wave *= leap
 
 

@@ -61,7 +61,8 @@ class Octaves:
         geometry = self.observation.geometry
         transform = geometry.synthesis(self.lmax, self.observation.stokes, self.observation.seen)
         rows = z.reshape(len(self.kinds), -1) * np.sqrt(geometry.areas)
-        return transform.apply_adjoint(rows.reshape(-1)).reshape(len(self.kinds), -1)
+        coefficients = transform.apply_adjoint(rows.reshape(-1).astype(np.float32))  # ample for a test, and faster
+        return coefficients.astype(np.float64).reshape(len(self.kinds), -1)
 
     def product(self, first: np.ndarray, second: np.ndarray) -> np.ndarray:
         """(field, octave): the inner products of two sets of coefficients."""
