@@ -235,6 +235,18 @@ def test_intervals_are_feldman_and_cousins_s_in_the_gaussian_limit(estimate, lev
     assert fit.interval("r", level) == pytest.approx(expected, abs=0.02)
 
 
+def test_two_shapes_that_trade_with_each_other_do_not_inflate_the_errors():
+    """A fit of 5 and −4 leaves the total power at one, and so must the sky that the errors are for."""
+    shapes = {"a": np.array([1.0, 1.0]), "b": np.array([1.001, 0.999])}
+    plain = one_amplitude([0, 0], modes=20)._measurements
+    traded, single = (
+        AmplitudeFit.of(replace(plain, values=a * shapes["a"] + b * shapes["b"]), shapes, np.zeros(2))
+        for a, b in ((5, -4), (1, 0))
+    )
+    assert traded.value == pytest.approx({"a": 5, "b": -4})
+    assert traded.error == pytest.approx(single.error, rel=1e-3)
+
+
 @pytest.mark.parametrize("truth", [0, 0.2, 3])
 def test_intervals_cover_when_few_modes_make_the_band_powers_skew(truth):
     from scipy.stats import chi2

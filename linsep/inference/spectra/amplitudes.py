@@ -55,7 +55,7 @@ class AmplitudeFit:
 
     Attributes:
         value: By name. It is unbiased, and so may be negative.
-        covariance: Of `value` in its order, on the fitted sky with any negative amplitude set to zero.
+        covariance: Of `value` in its order, on the sky that fits best with no negative amplitude.
         chi2: Of the band powers about the fit.
         dof: The number of band powers, less the amplitudes.
     """
@@ -82,7 +82,7 @@ class AmplitudeFit:
             raise InputError(f"these {len(offset)} band powers cannot tell the shapes {list(shapes)} apart")
         weights = scaled_inverse(information) @ weighted
         values = weights @ (measurements.values - offset)
-        growth = measurements.growth(offset + np.maximum(values, 0) @ design)
+        growth = measurements.growth(offset + _allowed(values, information) @ design)
         residual = (measurements.values - offset - values @ design) / growth
         return cls(
             value=dict(zip(shapes, values.tolist(), strict=True)),
@@ -163,6 +163,15 @@ class AmplitudeFit:
 
     def __repr__(self) -> str:
         return self.summary()
+
+
+def _allowed(values: np.ndarray, information: np.ndarray) -> np.ndarray:
+    """The amplitudes that fit best with none negative. Where two trade with each other, clipping would add power."""
+    from scipy.optimize import nnls
+
+    scale = np.sqrt(np.diag(information))
+    root = np.linalg.cholesky(information / np.outer(scale, scale)).T
+    return nnls(root, root @ (scale * values))[0] / scale
 
 
 def _deviate(values: np.ndarray, mean: float, sigma: float, skewness: float) -> np.ndarray:
