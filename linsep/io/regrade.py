@@ -7,6 +7,7 @@ import numpy as np
 
 from ..errors import InputError
 from ..operators.healpix import nside_of, pixels_holding
+from ..operators.threads import thread_count
 
 CHUNK = 1 << 20  # pixels handled at once
 
@@ -61,4 +62,4 @@ def nested_indices(nside: int, step: int) -> Iterator[tuple[slice, np.ndarray]]:
     grid = ducc0.healpix.Healpix_Base(nside, "RING")
     for start in range(0, grid.npix(), step):
         stop = min(start + step, grid.npix())
-        yield slice(start, stop), grid.ring2nest(np.arange(start, stop))
+        yield slice(start, stop), grid.ring2nest(np.arange(start, stop), thread_count())
