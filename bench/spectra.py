@@ -37,15 +37,15 @@ def row(title, values, form="7.2f"):
     print(f"{title:24}", *(format(value, form) for value in values), flush=True)
 
 
-def print_pulls(nside, count, whole):
+def print_pulls(nside, count, tensor_count, whole):
     """Every sky is weighted with the priors for r = 0, so one set-up serves all."""
     simulate = partial(ground_like, nside, one_over_f=whole)
     model = simulate()
     edges = edges_for(model)
-    ratios = np.repeat([0.0, 0.01], count)
+    ratios = np.repeat([0.0, 0.01], [count, tensor_count])
     skies = ([band.data for band in simulate(seed, r=r).bands] for seed, r in enumerate(ratios))
     results = list(ls.Problem(model.bands, model.components).estimate_spectra_many({"cmb": edges}, skies))
-    print(f"nside {nside}, {count} skies for each r, a set-up of {results[0].solves} solves")
+    print(f"nside {nside}, {count} skies with r = 0 and {tensor_count} with 0.01, a set-up of {results[0].solves} solves")
     row("bin from l =", edges[:-1], "7d")
     expected = results[0].predict("cmb", lcdm(polarized=True))
     row("BB over BB + noise", expected["BB"] / results[0].total["cmb"]["B"])
@@ -81,7 +81,8 @@ def print_scatter(nside, count, peer, probes):
     problem = ls.Problem([band], model.components)
     results = list(problem.estimate_spectra_many({"cmb": edges}, maps[:, None], probes=probes))
     bb = model.components[0].prior.cl[2]
-    ours = np.std([powers.dl["cmb"]["BB"] for powers in results], axis=0)
+    estimates = np.array([powers.dl["cmb"]["BB"] for powers in results])
+    ours = estimates.std(axis=0)
     with tempfile.TemporaryDirectory() as folder:
         given, found = Path(folder, "given.npz"), Path(folder, "found.npy")
         np.savez(given, maps=maps, weight=band.mask / band.variance, fwhm=band.fwhm, edges=edges, bb=bb)
@@ -91,9 +92,13 @@ def print_scatter(nside, count, peer, probes):
     print(f"nside {nside}, {count} skies: the scatter of D_l in BB, in 1e-3 µK²")
     row("bin from l =", edges[:-1], "7d")
     row("linsep", 1e3 * ours, "7.3f")
+    row("linsep, as it states", 1e3 * results[0].error["cmb"]["BB"], "7.3f")
     for number, scatter in enumerate(theirs):
         row(f"NaMaster, weighting {number}", 1e3 * scatter, "7.3f")
     row("its best over linsep", theirs.min(axis=0) / ours)
+    best = peers[theirs.argmin(axis=0), :-1, np.arange(len(ours))].T
+    resampled = np.random.default_rng(0).integers(count, size=(500, count))
+    row("± by bootstrap", np.std(best[resampled].std(axis=1) / estimates[resampled].std(axis=1), axis=0))
     # The two weigh the multipoles of a bin differently, so the same sky gives them different signals.
     signal = results[0].predict("cmb", {"BB": bb})["BB"]
     row("the same, per signal", (theirs / peers[:, -1]).min(axis=0) / (ours / signal))
@@ -116,14 +121,16 @@ def main():
     parser.add_argument("what", choices=("pulls", "scatter", "time"))
     parser.add_argument("--nside", type=int)
     parser.add_argument("--skies", type=int)
+    parser.add_argument("--tensor-skies", type=int, help="with r = 0.01, if not as many")
     parser.add_argument("--probes", type=int)
     parser.add_argument("--peer", default=sys.executable)
     parser.add_argument("--whole", action="store_true", help="the whole experiment, with 1/f noise")
     options = parser.parse_args()
     if options.what == "pulls":
-        print_pulls(options.nside or 32, options.skies or 200, options.whole)
+        count = options.skies or 300
+        print_pulls(options.nside or 32, count, options.tensor_skies or count, options.whole)
     elif options.what == "scatter":
-        print_scatter(options.nside or 128, options.skies or 100, options.peer, options.probes)
+        print_scatter(options.nside or 128, options.skies or 200, options.peer, options.probes)
     else:
         print_time(options.nside or 128, options.whole)
 

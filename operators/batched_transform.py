@@ -57,7 +57,7 @@ class _Batch:
         self._adjoint = adjoint
         self._tables = GridTables.of(grid)
         lmax = np.array([channel.lmax for channel in channels])
-        self._plan = self._tables.plans.for_lmax(int(lmax.max()))
+        self._plan = self._tables.plans.for_batch(int(lmax.max()), len(channels))
         block_tops, starts, tops, reach = map(np.array, zip(*(channel.footprint for channel in channels), strict=True))
         counts = np.maximum((lmax[:, None] - self._plan.recurrence.orders) // 2 + 1, 0)
         self._term_edges = np.append(0, np.cumsum(counts.sum(axis=1)))

@@ -7,7 +7,7 @@ from typing import Any
 import numba
 import numpy as np
 
-from .threads import over_ranges
+from .threads import SMALLEST_SPLIT, over_ranges
 
 Vectors = Sequence[np.ndarray] | np.ndarray  # a list of them, or the rows of an array
 PIECE = 1 << 16  # entries of which a few temporaries stay in cache
@@ -49,6 +49,8 @@ def add_columns(total: np.ndarray, columns: Vectors, amplitudes: np.ndarray) -> 
 
 def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarray:
     """out ← a·b, entry by entry."""
+    if a.size < SMALLEST_SPLIT:  # most calls of a small problem, which the threads' plumbing would slow threefold
+        return np.multiply(a, b, out=out, casting="same_kind")
     factor = np.broadcast_to(b, a.shape)
     over_ranges(lambda i, j: np.multiply(a[i:j], factor[i:j], out=out[i:j], casting="same_kind"), a.size)
     return out

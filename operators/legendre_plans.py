@@ -15,7 +15,9 @@ from .threads import on_every_thread
 
 SPARE_MULTIPOLES = 32  # the recurrence is tabled this much further than asked, so that it is seldom made again
 MOST_UNUSED = 1.25  # nodes serve a lower lmax than their own up to this factor, and then it gets fewer
-STEP_COST = 0.9  # of a step of the recurrence for one of several maps, over that of one node in the interpolation
+# The time of a step, over that of one node in one map's interpolation:
+SUM_COST = 0.75  # for each map's sums,
+RECURRENCE_COST = 0.9  # and for the recurrence, which the maps share
 
 
 @dataclass(frozen=True)
@@ -40,40 +42,38 @@ class LegendrePlans:
     def __init__(self, theta: np.ndarray, ranks: Ranks) -> None:
         self._theta = theta
         self._ranks = ranks
-        self._chosen: dict[int, LegendrePlan] = {}
+        self._chosen: dict[tuple[int, int], LegendrePlan] = {}
         self._lock = threading.Lock()
 
-    def for_lmax(self, lmax: int) -> LegendrePlan:
+    def for_batch(self, lmax: int, maps: int) -> LegendrePlan:
         with self._lock:
-            if lmax not in self._chosen:
-                serving = [plan for plan in self._chosen.values() if self._serves(plan, lmax)]
-                self._chosen[lmax] = min(serving, key=lambda plan: plan.lmax) if serving else self._new(lmax)
-            return self._chosen[lmax]
+            if (lmax, maps) not in self._chosen:
+                plan = self._choose(lmax, self._cheaper_nodes(lmax + SPARE_MULTIPOLES, maps))
+                self._chosen[lmax, maps] = plan
+            return self._chosen[lmax, maps]
 
-    def _serves(self, plan: LegendrePlan, lmax: int) -> bool:
-        if lmax > plan.lmax:
-            return False
-        if plan.lmax <= MOST_UNUSED * (lmax + SPARE_MULTIPOLES):
-            return True
-        return plan.interpolation is None and self._cheaper_nodes(lmax + SPARE_MULTIPOLES) is None
-
-    def _new(self, lmax: int) -> LegendrePlan:
-        """It takes the place of the plans that reach nearly as far, whose memory is freed first."""
-        lmax += SPARE_MULTIPOLES
-        self._chosen = {
-            asked: plan for asked, plan in self._chosen.items() if not lmax / MOST_UNUSED < plan.lmax < lmax
+    def _choose(self, lmax: int, nodes: Nodes | None) -> LegendrePlan:
+        """A plan that there is, or a new one. That replaces those of its kind that it can stand in for."""
+        reach = lmax + SPARE_MULTIPOLES
+        unused = np.inf if nodes is None else MOST_UNUSED
+        alike = {
+            key: plan.lmax for key, plan in self._chosen.items() if (plan.interpolation is None) == (nodes is None)
         }
-        nodes = self._cheaper_nodes(lmax)
+        if serving := [key for key, end in alike.items() if lmax <= end <= unused * reach]:
+            return self._chosen[min(serving, key=alike.__getitem__)]
+        for key, end in alike.items():
+            if reach / unused < end < reach:
+                del self._chosen[key]  # which frees its memory first
         if nodes is None:
-            return LegendrePlan(lmax, _tabulate(self._theta, lmax, self._ranks), None)
-        return LegendrePlan(lmax, _tabulate(nodes.theta, lmax, self._ranks), Interpolation(nodes, *nodes.matrices()))
+            return LegendrePlan(reach, _tabulate(self._theta, reach, self._ranks), None)
+        return LegendrePlan(reach, _tabulate(nodes.theta, reach, self._ranks), Interpolation(nodes, *nodes.matrices()))
 
-    def _cheaper_nodes(self, lmax: int) -> Nodes | None:
+    def _cheaper_nodes(self, lmax: int, maps: int) -> Nodes | None:
         """A block has lmax sin θ orders, each of which takes lmax / 4 steps on average."""
         nodes = Nodes(self._theta, lmax)
         ring_orders = np.sin(self._theta[:, -1])
         node_orders = np.sin(nodes.theta[nodes.serves.any(axis=0), -1])
-        saved = STEP_COST * lmax / 4 * (ring_orders.sum() - node_orders.sum())
+        saved = (SUM_COST + RECURRENCE_COST / maps) * lmax / 4 * (ring_orders.sum() - node_orders.sum())
         return nodes if saved > ring_orders @ (nodes.last + 1 - nodes.first) else None
 
 

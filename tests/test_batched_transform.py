@@ -55,7 +55,9 @@ def test_a_mixed_batch_agrees_with_the_exact_transform(grid, monkeypatch):
 @pytest.mark.parametrize("grid", [Healpix(27), Healpix(150), GaussLegendre(290)], ids=repr)
 def test_sums_that_are_interpolated_from_nodes_agree_too(grid, monkeypatch):
     """Only large grids choose nodes for themselves."""
-    monkeypatch.setattr(legendre_plans.LegendrePlans, "_cheaper_nodes", lambda plans, lmax: Nodes(plans._theta, lmax))
+    monkeypatch.setattr(
+        legendre_plans.LegendrePlans, "_cheaper_nodes", lambda plans, lmax, _: Nodes(plans._theta, lmax)
+    )
     monkeypatch.setattr(grid, "tables", GridTables(grid))
     assert_like_exact(mixed_batch(grid))
     for transform in mixed_batch(grid):
@@ -64,11 +66,11 @@ def test_sums_that_are_interpolated_from_nodes_agree_too(grid, monkeypatch):
 
 def test_a_large_grid_has_nodes_for_each_range_of_lmax():
     plans = GridTables(Healpix(512)).plans
-    assert plans.for_lmax(1535).interpolation is None
-    assert plans.for_lmax(60).interpolation is None
-    assert plans.for_lmax(900).interpolation.nodes.theta.size < 600
-    assert plans.for_lmax(800) is plans.for_lmax(900)
-    assert plans.for_lmax(600).interpolation.nodes.theta.size < 400
+    assert plans.for_batch(1535, 6).interpolation is None
+    assert plans.for_batch(60, 6).interpolation is None
+    assert plans.for_batch(800, 6).interpolation.nodes.theta.size < 600
+    assert plans.for_batch(700, 6) is plans.for_batch(800, 6)
+    assert plans.for_batch(500, 1).interpolation.nodes.theta.size < 400
 
 
 def test_multipoles_far_beyond_the_grid_fold_and_do_not_underflow():
@@ -117,5 +119,5 @@ if __name__ == "__main__":
     for nside in (27, 200):
         assert_like_exact(mixed_batch(Healpix(nside, Ranks.of(MPI.COMM_WORLD))))
     large = Healpix(420, Ranks.of(MPI.COMM_WORLD))
-    assert GridTables.of(large).plans.for_lmax(600).interpolation is not None
+    assert GridTables.of(large).plans.for_batch(600, 3).interpolation is not None
     assert_like_exact([large.synthesis(600), large.synthesis(500, "QU", large.per_pixel(large.theta) > 2)])
