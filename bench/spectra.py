@@ -45,7 +45,7 @@ def print_pulls(nside, count, tensor_count, whole):
     ratios = np.repeat([0.0, 0.01], [count, tensor_count])
     skies = ([band.data for band in simulate(seed, r=r).bands] for seed, r in enumerate(ratios))
     results = list(ls.Problem(model.bands, model.components).estimate_spectra_many({"cmb": edges}, skies))
-    print(f"nside {nside}, {count} skies with r = 0 and {tensor_count} with 0.01, a set-up of {results[0].solves} solves")
+    print(f"nside {nside}, {count} skies at r = 0 and {tensor_count} at 0.01, {results[0].solves} solves of set-up")
     row("bin from l =", edges[:-1], "7d")
     expected = results[0].predict("cmb", lcdm(polarized=True))
     row("BB over BB + noise", expected["BB"] / results[0].total["cmb"]["B"])
@@ -104,15 +104,23 @@ def print_scatter(nside, count, peer, probes):
     row("the same, per signal", (theirs / peers[:, -1]).min(axis=0) / (ours / signal))
 
 
-def print_time(nside, whole):
+def ending_at(lmax, sky):
+    """Another sky in the same bands, whose spectra stop at `lmax`."""
+    components = [replace(c, prior=ls.HarmonicPrior(c.prior.cl[:, : lmax + 1])) for c in sky.components]
+    return draw_sky(sky.bands, components)
+
+
+def print_time(nside, lmax, whole):
     sky = ground_like(nside) if whole else cmb_alone(nside)
+    sky = sky if lmax is None else ending_at(lmax, sky)
     began = time.perf_counter(), time.process_time()
     powers = ls.Problem(sky.bands, sky.components).estimate_spectra({"cmb": edges_for(sky)})
     wall, cpu = np.subtract((time.perf_counter(), time.process_time()), began)
     noise = np.sqrt(np.diag(powers.probe_covariance) / np.diag(powers.covariance))
     print(
-        f"nside {nside}, {len(sky.bands)} band(s): {wall:.0f} s, {cpu:.0f} s of CPU, {powers.solves} solves, "
-        f"{peak_gib():.2f} GiB; the probes' noise is at most {noise.max():.2f} σ; {machine()}"
+        f"nside {nside}, lmax {sky.lmax['cmb']}, {len(sky.bands)} band(s): {wall:.0f} s, {cpu:.0f} s of CPU, "
+        f"{powers.solves} solves, {peak_gib():.2f} GiB; the probes' noise is at most {noise.max():.2f} σ; "
+        f"{machine()}"
     )
 
 
@@ -120,6 +128,7 @@ def main():
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("what", choices=("pulls", "scatter", "time"))
     parser.add_argument("--nside", type=int)
+    parser.add_argument("--lmax", type=int, help="for `time`: where the sky ends, if before 2.35 nside")
     parser.add_argument("--skies", type=int)
     parser.add_argument("--tensor-skies", type=int, help="with r = 0.01, if not as many")
     parser.add_argument("--probes", type=int)
@@ -132,7 +141,7 @@ def main():
     elif options.what == "scatter":
         print_scatter(options.nside or 128, options.skies or 200, options.peer, options.probes)
     else:
-        print_time(options.nside or 128, options.whole)
+        print_time(options.nside or 128, options.lmax, options.whole)
 
 
 if __name__ == "__main__":

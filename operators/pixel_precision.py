@@ -8,22 +8,12 @@ import numpy as np
 from scipy import sparse
 
 from .base import BlockDiagonal, Operator, Symmetric
+from .precision import Factored
 from .spaces import ProductSpace
 
 
-class MapPrecision(Protocol):
-    """What a prior on pixels says of one map at θ = 1."""
-
-    @property
-    def operator(self) -> Operator:
-        """Q."""
-
-    @property
-    def root(self) -> Operator:
-        """A square matrix U with UᵀU = Q."""
-
-    @property
-    def rank(self) -> int: ...
+class MapPrecision(Factored, Protocol):
+    """What a prior on pixels says of one map at θ = 1: its `operator` is Q."""
 
     @property
     def log_determinant(self) -> tuple[float, float]:

@@ -10,8 +10,8 @@ from .harmonic import HarmonicSpace, PerDegree
 from .spaces import ProductSpace
 
 
-class Precision(Protocol):
-    """What solves, draws and the evidence need of a prior."""
+class Factored(Protocol):
+    """A semidefinite matrix S with its root."""
 
     @property
     def operator(self) -> Operator:
@@ -23,6 +23,10 @@ class Precision(Protocol):
 
     @property
     def rank(self) -> int: ...
+
+
+class Precision(Factored, Protocol):
+    """What solves, draws and the evidence need of a prior."""
 
     @property
     def log_determinant(self) -> float:
