@@ -103,8 +103,11 @@ def solves(comm, folder):
     for name, sky in SKIES.items():
         solution = ls.Problem(*sky(), comm).solve(TOL)
         first = next(iter(solution.alm))
+        space = solution.system.space
+        residual = solution.system.typical_root.apply(space.normal(np.random.default_rng(0)))
         found[name] = {
-            "x": solution.system.space.gather(solution.x),
+            "x": space.gather(solution.x),
+            "preconditioned": space.gather(solution.problem.solver.preconditioner.apply(residual)),
             "iterations": solution.iterations,
             "alm": solution.alm[first],
             "map": solution.map(first, fwhm=300.0),

@@ -75,8 +75,9 @@ def test_white_noise_drawn_run_by_run_is_white_and_the_same_on_any_ranks(found):
 def test_the_same_solution_in_as_many_iterations(found, ranks, sky):
     spread, alone = found[ranks]["solves"][sky], found[1]["solves"][sky]
     assert distance(SKIES[sky](), spread["x"], alone["x"]) <= 2 * TOL
-    assert abs(spread["iterations"] - alone["iterations"]) <= 2
-    for name in ("alm", "map", "map at root", "spectrum", "residual"):
+    # Rounding moves the templates' part of M by 1e-3, and that can move a long solve by a few iterations.
+    assert spread["iterations"] == pytest.approx(alone["iterations"], abs=2, rel=0.15)
+    for name in ("preconditioned", "alm", "map", "map at root", "spectrum", "residual"):
         close(spread[name], alone[name], 1e-2)
     for band, chi_squared in alone["chi_squared"].items():
         assert spread["chi_squared"][band].count == chi_squared.count
