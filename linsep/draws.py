@@ -16,6 +16,9 @@ from .solvers.cg import CGResult, Progress
 from .system.arrays import UNSEEN
 from .system.grids import requested_grid
 
+# A draw is the mean plus a fluctuation, so they share its tolerance. The mean is solved once, and so takes less.
+MEAN_SHARE = 0.25
+
 
 class Draws(Sequence[Solution]):
     """Posterior draws, each with the interface of a `Solution`.
@@ -77,7 +80,7 @@ class Draws(Sequence[Solution]):
             mean,
             x=mean.x + fluctuation.x,
             error=mean.error + fluctuation.error,
-            tol=2 * mean.tol,
+            tol=mean.tol / MEAN_SHARE,
             iterations=fluctuation.iterations,
             history=fluctuation.history,
             converged=fluctuation.converged,
@@ -86,7 +89,7 @@ class Draws(Sequence[Solution]):
     def _fluctuations(self, numbers: list[int]) -> list[CGResult]:
         system = self._posterior.system
         rhs = {number: system.fluctuation_rhs(np.random.default_rng([self.seed, number])) for number in numbers}
-        tol = self.mean.tol  # the mean and the fluctuation share a draw's tolerance, since it is their sum
+        tol = self.mean.tol / MEAN_SHARE - self.mean.error
         results = {}
         for number in numbers:
             if self._saved and (result := self._saved.load(number, rhs[number], tol)):

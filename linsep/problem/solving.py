@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from ..draws import Draws
+from ..draws import MEAN_SHARE, Draws
 from ..errors import InputError, last_as
 from ..inference.maxent import NewtonSolver
 from ..io.checkpoint import Checkpoint
@@ -212,7 +212,7 @@ class Solving(Definition):
         self._require_drawable()
         self.require_memory("sample", count)
         saving: dict[str, Any] = {"checkpoint": checkpoint, "checkpoint_interval": checkpoint_interval}
-        mean = self.solve(tol / 2, maxiter, start=start, data=data, progress=progress, method=method, **saving)
+        mean = self.solve(MEAN_SHARE * tol, maxiter, start=start, data=data, progress=progress, method=method, **saving)
         return Draws(mean, count, seed, maxiter, progress, **saving)
 
     @collective

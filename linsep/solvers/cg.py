@@ -20,6 +20,8 @@ from .stop_rule import ErrorBound, Spectrum, probe_spectrum
 # Steps with the cheap matrix, which is within about 1e-4 of K:
 REFRESH_AT = 1e-6  # take the true residual whenever rᵀMr has fallen by this factor,
 MISLED_AT = 4.0  # and end the run if rᵀMr then jumps by this one, because its directions are no longer conjugate.
+USUAL_DRIFT = 2e-5  # The error that it adds, over √(rᵀMr) at the last true residual, on the benchmark skies.
+DRIFT_SHARE = 0.25  # Up to this share of the tolerance, a few more steps cost less than a true residual.
 CHEAP_LOWEST = 1e-3  # A probe with it cannot be believed below this eigenvalue.
 STALLED = 0.9  # a restart that leaves this share of the error has met the limit of rounding
 
@@ -156,14 +158,21 @@ class ConjugateGradient:
         kernels.combine(r, -1, rhs, 1)
         return r
 
-    def guarded_step(self, run: Recurrence, rhs: np.ndarray) -> Task[bool]:
-        """A step with the cheap matrix, if there is one. It gives False if that has misled the run, which must end."""
+    def likely_drift(self, run: Recurrence) -> float:
+        """About the error that the cheap matrix has added since the last true residual. The next one measures it."""
+        return 0.0 if self.cheap_matrix is None or not run.steps else USUAL_DRIFT * run.confirmed_energy**0.5
+
+    def guarded_step(self, run: Recurrence, rhs: np.ndarray, harmless: float = 0.0) -> Task[bool]:
+        """A step with the cheap matrix, if there is one. It gives False if that has misled the run, which must end.
+
+        A `likely_drift` that is `harmless` is left in the residual.
+        """
         if self.cheap_matrix is None:
             yield from run.step(self.matrix)
             return True
         yield from run.advance(self.cheap_matrix)
         before = run.energy
-        due = before < REFRESH_AT * run.confirmed_energy
+        due = before < REFRESH_AT * run.confirmed_energy and self.likely_drift(run) > harmless
         if due:
             run.r[:] = yield from self.residual(rhs, run.x)
             run.confirmed_energy = before
@@ -247,6 +256,8 @@ class _Solve:
         yield from run.turn()
         while True:
             self._goal = max(request.tol, request.relative * (self._gained + run.gained) ** 0.5)
+            harmless = DRIFT_SHARE * self._goal
+            aim = self._goal - min(solver.likely_drift(run), harmless)
             error = self._bound(run)
             if error <= self._goal and (lowest := (yield from solver.probed_lowest())) is not None:
                 self._bound.learn(lowest)
@@ -254,7 +265,7 @@ class _Solve:
             history.append(error)
             if request.progress is not None:
                 request.progress(Progress(len(history) - 1, error, self._goal, self._x, self._bound.spectrum))
-            if error <= self._goal:
+            if error <= aim or (error <= self._goal and len(history) > request.limit):
                 return run.gained
             if len(history) > request.limit:
                 raise ConvergenceError(
@@ -263,7 +274,7 @@ class _Solve:
                 )
             if self._is_misled:
                 yield from run.step(solver.matrix)
-            elif not (yield from solver.guarded_step(run, self._rhs)):
+            elif not (yield from solver.guarded_step(run, self._rhs, harmless)):
                 self._is_misled = True
                 history[-1] = np.inf
                 return run.gained
