@@ -12,7 +12,7 @@ from .threads import thread_count
 from .transpose import Transpose
 
 ROWS_AT_A_TIME = 256  # of rings that are held only in part, and so pass through whole ones
-FEWEST_SHARED_TERMS = 1_000_000  # coefficients times rings; a smaller transform is done before a thread has woken
+FEWEST_SHARED_TERMS = 4_000_000  # coefficients times rings; a smaller transform is done before a thread has woken
 
 
 def alm_lmax(size: int) -> int | None:

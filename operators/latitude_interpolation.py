@@ -11,7 +11,7 @@ import numpy as np
 
 from .kernels import kernel
 from .lanes import LANES, ROW, load_row, store, zeros_like
-from .legendre import BLOCK
+from .legendre import BLOCK, is_own
 from .recycling import aligned_empty
 
 LEAST_OVERSAMPLING = 1.2  # more nodes would cost more steps of the recurrence than their narrower window saves
@@ -118,7 +118,9 @@ def interpolate(
 ) -> None:
     """`matrix` times the `source`. It is added to the `goal`'s blocks before `first_new`, and replaces the others."""
     given, found, links, weights = source.values, goal.values, matrix.links, matrix.weights
-    for order in range(thread, len(orders), threads):
+    for order in range(len(orders)):
+        if not is_own(order, thread, threads):
+            continue
         m = orders[order]
         parity = m % 2
         for block in range(goal.start, goal.stop):

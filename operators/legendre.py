@@ -27,6 +27,7 @@ NEGLIGIBLE = 2.0**-27  # the recurrence starts where it passes this, an eighth o
 STEPS_PER_LOOK = 4  # while searching for that start
 # No value in a tile is smaller, since subnormal numbers are a hundred times slower on some processors.
 SMALLEST = 1e-22
+ORDERS_PER_TURN = 8  # with fewer, one core's prefetching takes away the sums that another is writing
 LEAST_SINGLE_SINE = 0.25  # the rounding of the recurrence grows as 1 / sin θ
 
 
@@ -64,6 +65,13 @@ class Terms(NamedTuple):
     starts: np.ndarray
     lmax: np.ndarray
     tops: np.ndarray
+
+
+@inner
+def is_own(order: int, thread: int, threads: int) -> bool:
+    """Threads take the orders a few at a time, there and back, so that each gets its share of the long ones."""
+    turn = order // ORDERS_PER_TURN % (2 * threads)
+    return min(turn, 2 * threads - 1 - turn) == thread
 
 
 @kernel
@@ -161,7 +169,7 @@ def convert_terms(
         width = 2 if m else 1
         degrees = lmax + 1 - m
         count = (degrees + 1) // 2
-        if order % threads == thread:
+        if is_own(order, thread, threads):
             # The rings' FFT adds orders m and −m, so each carries half of the map's √2 Re(x λ exp(imφ)).
             weight = np.float32(0.5**0.5 if m else 0.5)
             own, terms = x[x_start : x_start + width * degrees], values[term_start : term_start + count]
@@ -214,7 +222,9 @@ def legendre_sums(
     counts = np.empty(maps, np.int64)
     state = np.empty((3, ROW, LANES))
     single_state = np.empty((4, ROW, LANES), np.float32)
-    for order in range(thread, leg.shape[2], threads):
+    for order in range(leg.shape[2]):
+        if not is_own(order, thread, threads):
+            continue
         m = table.orders[order]
         for block in range(first_block, stop_block):
             place = block % leg.shape[1]
