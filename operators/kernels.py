@@ -51,6 +51,9 @@ def multiply(a: np.ndarray, b: np.ndarray | float, out: np.ndarray) -> np.ndarra
     """out ← a·b, entry by entry."""
     if a.size < SMALLEST_SPLIT:  # most calls of a small problem, which the threads' plumbing would slow threefold
         return np.multiply(a, b, out=out, casting="same_kind")
+    if isinstance(b, np.ndarray) and a.shape == b.shape == (a.size,) and a.dtype != b.dtype:
+        over_ranges(_multiply, a.size, a, b, out)  # NumPy would convert them through buffers, at half the speed
+        return out
     factor = np.broadcast_to(b, a.shape)
     over_ranges(lambda i, j: np.multiply(a[i:j], factor[i:j], out=out[i:j], casting="same_kind"), a.size)
     return out
@@ -108,6 +111,13 @@ def _dot(a: np.ndarray, b: np.ndarray, start: int, stop: int) -> float:
     for i in range(a.size):
         total += np.float64(a[i]) * b[i]
     return total
+
+
+@kernel
+def _multiply(a: np.ndarray, b: np.ndarray, out: np.ndarray, start: int, stop: int) -> None:
+    a, b, out = a[start:stop], b[start:stop], out[start:stop]
+    for i in range(a.size):
+        out[i] = a[i] * b[i]
 
 
 @kernel

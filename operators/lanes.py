@@ -89,6 +89,7 @@ def _loader(registers: int, is_complex: bool) -> Any:
 
 
 load_row = _loader(ROW, False)
+load_pair = _loader(2, False)
 load_complex = _loader(2, True)
 
 

@@ -10,21 +10,23 @@ from typing import NamedTuple
 import numpy as np
 
 from .kernels import kernel
-from .lanes import LANES, ROW, load_row, store, zeros_like
+from .lanes import LANES, ROW, load_pair, store, zeros_like
 from .legendre import BLOCK, is_own
 from .recycling import aligned_empty
 
 LEAST_OVERSAMPLING = 1.2  # more nodes would cost more steps of the recurrence than their narrower window saves
 KAISER = 13.5  # the window's β, which leaves an error of 3e-7
+STRIP = 2 * LANES  # goals that are summed together. More would share more sources whose weight is zero.
+STRIPS = ROW // 2  # in a block
 
 
 class Links(NamedTuple):
-    """A banded matrix from blocks of sources to blocks of goals.
+    """A banded matrix from blocks of sources to strips of goals.
 
     Attributes:
-        edges: The links of goal block b are those from `edges[b]` to `edges[b + 1]`.
+        edges: The links of strip s are those from `edges[s]` to `edges[s + 1]`.
         links: Rows (source block, its first lane that counts, the lane after its last, the first row of `weights`).
-        weights: (parity of m, row, register, lane): what one source adds to each goal of the block.
+        weights: (parity of m, row, register, lane): what one source adds to each goal of the strip.
     """
 
     edges: np.ndarray
@@ -44,6 +46,10 @@ class Blocks(NamedTuple):
     tops: np.ndarray
     start: int
     stop: int
+
+    def in_strips(self) -> "Blocks":
+        """With the axis of registers split into (strip, register). That never copies."""
+        return self._replace(values=self.values.reshape(*self.values.shape[:4], STRIPS, 2, LANES))
 
 
 class Nodes:
@@ -96,19 +102,24 @@ class Nodes:
 
 def _links(tiles: dict[tuple[int, int], np.ndarray], goals: int) -> Links:
     """From the tiles (parity, source, goal) of each pair (goal block, source block), without their empty rows."""
+    strips = {
+        (goal * STRIPS + strip, source): part
+        for (goal, source), tile in tiles.items()
+        for strip, part in enumerate(np.split(tile, STRIPS, axis=2))
+    }
     links = []
     rows = []
-    counts = np.zeros(goals, np.int64)
+    counts = np.zeros(goals * STRIPS, np.int64)
     row = 0
-    for (goal, source), tile in sorted(tiles.items()):
-        used = np.flatnonzero(tile.any(axis=(0, 2)))
+    for (goal, source), part in sorted(strips.items()):
+        used = np.flatnonzero(part.any(axis=(0, 2)))
         if used.size:
             links.append((source, used[0], used[-1] + 1, row))
-            rows.append(tile[:, used[0] : used[-1] + 1])
+            rows.append(part[:, used[0] : used[-1] + 1])
             counts[goal] += 1
             row += rows[-1].shape[1]
-    weights = aligned_empty((2, row, ROW, LANES))
-    np.concatenate(rows, axis=1, out=weights.reshape(2, row, BLOCK))
+    weights = aligned_empty((2, row, 2, LANES))
+    np.concatenate(rows, axis=1, out=weights.reshape(2, row, STRIP))
     return Links(np.append(0, np.cumsum(counts)), np.array(links, np.int64), weights)
 
 
@@ -116,38 +127,42 @@ def _links(tiles: dict[tuple[int, int], np.ndarray], goals: int) -> Links:
 def interpolate(
     matrix: Links, orders: np.ndarray, source: Blocks, goal: Blocks, first_new: int, thread: int, threads: int
 ) -> None:
-    """`matrix` times the `source`. It is added to the `goal`'s blocks before `first_new`, and replaces the others."""
+    """`matrix` times the `source`. It is added to the `goal`'s blocks before `first_new`, and replaces the others.
+
+    The goal's values must be `in_strips`.
+    """
     given, found, links, weights = source.values, goal.values, matrix.links, matrix.weights
     for order in range(len(orders)):
         if not is_own(order, thread, threads):
             continue
         m = orders[order]
         parity = m % 2
-        for block in range(goal.start, goal.stop):
+        for strip in range(goal.start * STRIPS, goal.stop * STRIPS):
+            block, half = divmod(strip, STRIPS)
             place = block % found.shape[1]
             for i in range(len(found)):
                 if m > goal.tops[i, block]:
                     continue
                 if block >= first_new:
-                    even_real = even_imaginary = odd_real = odd_imaginary = zeros_like(load_row(weights, (0, 0)))
+                    even_real = even_imaginary = odd_real = odd_imaginary = zeros_like(load_pair(weights, (0, 0)))
                 else:
-                    even_real = load_row(found, (i, place, order, 0))
-                    even_imaginary = load_row(found, (i, place, order, 1))
-                    odd_real = load_row(found, (i, place, order, 2))
-                    odd_imaginary = load_row(found, (i, place, order, 3))
-                for link in range(matrix.edges[block], matrix.edges[block + 1]):
+                    even_real = load_pair(found, (i, place, order, 0, half))
+                    even_imaginary = load_pair(found, (i, place, order, 1, half))
+                    odd_real = load_pair(found, (i, place, order, 2, half))
+                    odd_imaginary = load_pair(found, (i, place, order, 3, half))
+                for link in range(matrix.edges[strip], matrix.edges[strip + 1]):
                     other, first = links[link, 0], links[link, 1]
                     if not source.start <= other < source.stop or m > source.tops[i, other]:
                         continue
                     origin, first_row = other % given.shape[1], links[link, 3] - first
                     for k in range(first, links[link, 2]):
-                        row = load_row(weights, (parity, first_row + k))
+                        row = load_pair(weights, (parity, first_row + k))
                         register, lane = np.uint64(k) // np.uint64(LANES), np.uint64(k) % np.uint64(LANES)
                         even_real = row * given[i, origin, order, 0, register, lane] + even_real
                         even_imaginary = row * given[i, origin, order, 1, register, lane] + even_imaginary
                         odd_real = row * given[i, origin, order, 2, register, lane] + odd_real
                         odd_imaginary = row * given[i, origin, order, 3, register, lane] + odd_imaginary
-                store(found, (i, place, order, 0), even_real)
-                store(found, (i, place, order, 1), even_imaginary)
-                store(found, (i, place, order, 2), odd_real)
-                store(found, (i, place, order, 3), odd_imaginary)
+                store(found, (i, place, order, 0, half), even_real)
+                store(found, (i, place, order, 1, half), even_imaginary)
+                store(found, (i, place, order, 2, half), odd_real)
+                store(found, (i, place, order, 3, half), odd_imaginary)

@@ -76,4 +76,5 @@ class _InterpolatedSums(SlabSums):
 
     def _interpolate(self, matrix: Links, source: Blocks, goal: Blocks, first_new: int) -> None:
         if self._sums.size:
-            on_every_thread(interpolate, matrix, self._orders, source, goal, first_new, work=goal.values.size)
+            arguments = matrix, self._orders, source, goal.in_strips(), first_new
+            on_every_thread(interpolate, *arguments, work=goal.values.size)
