@@ -1,13 +1,19 @@
 """The Legendre half of a batched transform, for one slab of rings after another from the pole to the equator."""
 
+from collections.abc import Callable
+from functools import partial
+
 import numpy as np
 
 from .lanes import LANES, ROW
-from .latitude_interpolation import Blocks, Links, interpolate
+from .latitude_interpolation import Blocks, interpolate
 from .legendre import TILE, Terms, legendre_sums
 from .legendre_plans import Interpolation, LegendrePlan
 from .recycling import recycled
-from .threads import on_every_thread
+from .threads import on_every_thread, side_by_side, thread_count
+
+SHARE_BYTES = 1 << 19  # of the nodes' sums, which leaves room in a core's own cache for the rings'
+MOST_SHARES = 32  # each costs a call of both kernels
 
 
 def slab_sums(plan: LegendrePlan, terms: Terms, slabs: list[range], adjoint: bool) -> "SlabSums":
@@ -26,19 +32,15 @@ class SlabSums:
 
     def run(self, leg: np.ndarray, slab: range) -> None:
         """Fill `leg`, in the form of `Blocks.values`, for the blocks of the next `slab`. The adjoint reads it."""
-        self._recur(leg, slab)
+        if leg.size:
+            on_every_thread(self._recur, leg, slab, work=len(self._terms.values) * len(slab) * 2)
 
     def finish(self) -> None:
         """Call it after the last slab."""
 
-    def _recur(self, leg: np.ndarray, blocks: range) -> None:
-        def share(thread: int, threads: int) -> None:
-            tile = recycled((TILE, ROW, LANES))
-            span = blocks.start, blocks.stop
-            legendre_sums(self._recurrence, self._terms, leg, *span, tile, self._adjoint, thread, threads)
-
-        if blocks and leg.size:
-            on_every_thread(share, work=len(self._terms.values) * len(blocks) * 2)
+    def _recur(self, leg: np.ndarray, blocks: range, share: int, shares: int) -> None:
+        tile = recycled((TILE, ROW, LANES))
+        legendre_sums(self._recurrence, self._terms, leg, blocks.start, blocks.stop, tile, self._adjoint, share, shares)
 
 
 class _InterpolatedSums(SlabSums):
@@ -64,17 +66,29 @@ class _InterpolatedSums(SlabSums):
         nodes = Blocks(self._sums, self._terms.tops, needed.start, needed.stop)
         rings = Blocks(leg, self._ring_tops, slab.start, slab.stop)
         if self._adjoint:
-            self._recur(self._sums, range(held.start, min(held.stop, needed.start)))
-            self._interpolate(self._interpolation.to_nodes, rings, nodes, first_new=held.stop)
+            finished = range(held.start, min(held.stop, needed.start))
+            self._in_turn(
+                partial(self._recur, self._sums, finished),
+                partial(interpolate, self._interpolation.to_nodes, self._orders, rings, nodes.in_strips(), held.stop),
+            )
         else:
-            self._recur(self._sums, range(max(held.stop, needed.start), needed.stop))
-            self._interpolate(self._interpolation.to_rings, nodes, rings, first_new=slab.start)
+            new = range(max(held.stop, needed.start), needed.stop)
+            self._in_turn(
+                partial(self._recur, self._sums, new),
+                partial(interpolate, self._interpolation.to_rings, self._orders, nodes, rings.in_strips(), slab.start),
+            )
 
     def finish(self) -> None:
         if self._adjoint:
-            self._recur(self._sums, self._held)
+            self._in_turn(partial(self._recur, self._sums, self._held))
 
-    def _interpolate(self, matrix: Links, source: Blocks, goal: Blocks, first_new: int) -> None:
+    def _in_turn(self, *stages: Callable[[int, int], None]) -> None:
+        """All the stages on one share of the orders before the next, so that the nodes' sums stay in the cache."""
+        shares = max(thread_count(), min(self._sums.nbytes // SHARE_BYTES, MOST_SHARES))
+
+        def run_share(share: int) -> None:
+            for stage in stages:
+                stage(share, shares)
+
         if self._sums.size:
-            arguments = matrix, self._orders, source, goal.in_strips(), first_new
-            on_every_thread(interpolate, *arguments, work=goal.values.size)
+            side_by_side([partial(run_share, share) for share in range(shares)])
